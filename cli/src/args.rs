@@ -1,0 +1,264 @@
+//! The command line.
+
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::Context;
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, value_parser};
+use phasemill_schema::config::{Limits, MAX_EPISODES, MAX_LENGTH, Policy};
+use phasemill_schema::engine::Format;
+use phasemill_schema::id::StateId;
+use phasemill_schema::observation::Observation;
+use phasemill_services::private::Server;
+use strum::VariantNames;
+
+const ENVIRONMENT: &str = "\
+Environment:
+  PHASEMILL_DATABASE_URL  A cluster's Postgres. Without it, a private one is started
+  PHASEMILL_AMQP_URL      A cluster's RabbitMQ
+  PHASEMILL_HOME          Where the private servers keep their data
+  PHASEMILL_LOG           What to log, such as `debug`";
+
+/// Evaluates LLVM pass orders in bulk.
+#[derive(Parser)]
+#[command(name = "phasemill", version, after_help = ENVIRONMENT)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    User(Box<UserCommand>),
+    #[command(hide = true, name = phasemill_worker::ENGINE_COMMAND)]
+    Engine,
+    #[command(hide = true)]
+    Keep { server: Server, home: PathBuf },
+}
+
+#[derive(Subcommand)]
+pub enum UserCommand {
+    /// Evaluate episodes of random actions on programs, and store every step
+    Run(RunArgs),
+    /// Apply passes to one program and measure the result; needs no server
+    Eval(EvalArgs),
+    /// Rebuild a stored state
+    Show {
+        state: StateId,
+        #[command(flatten)]
+        emit: Emit,
+    },
+    /// Run SQL: CSV when piped, a table on a terminal
+    Sql {
+        /// The query, or - to read it from standard input
+        #[arg(allow_hyphen_values = true)]
+        query: String,
+        /// Do not put ' before text that a spreadsheet would take for a formula
+        #[arg(long)]
+        raw: bool,
+    },
+    /// List the runs, and the processes that serve them
+    Status,
+    /// Wait for a run to end; in local mode, work on it if nothing else does
+    Wait(WaitArgs),
+    /// Go on with a run that was interrupted or parked
+    Resume(WaitArgs),
+    /// List the actions of a space
+    Actions {
+        #[arg(long, default_value = "optclang")]
+        space: String,
+    },
+    /// Keep named sets of programs
+    #[command(subcommand)]
+    Corpus(CorpusCommand),
+    /// Start private servers, a coordinator and workers, and print the URLs
+    Up {
+        /// Leave out RabbitMQ
+        #[arg(long)]
+        local: bool,
+        #[command(flatten)]
+        workers: Workers,
+    },
+    /// Publish the jobs of a cluster's runs
+    Coordinator,
+    /// Evaluate a cluster's jobs
+    Worker(Workers),
+    /// Create or upgrade the database's tables and views
+    Migrate,
+}
+
+#[derive(Subcommand)]
+pub enum CorpusCommand {
+    /// Import programs into a corpus
+    Add {
+        /// Files, folders or corpora
+        #[arg(required = true, value_name = "PROGRAM")]
+        programs: Vec<PathBuf>,
+        /// The corpus [default: the name of the first file or folder]
+        #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+        name: Option<String>,
+        /// The licence of programs that state none
+        #[arg(long)]
+        license: Option<String>,
+        #[command(flatten)]
+        build: Build,
+    },
+    /// List the corpora, or the programs of one
+    List { name: Option<String> },
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// Files, folders or corpora, such as `builtin`
+    #[arg(required = true, value_name = "PROGRAM")]
+    pub programs: Vec<PathBuf>,
+    /// The run's name [default: made from the time]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    pub name: Option<String>,
+    /// Episodes for each program
+    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..=i64::from(MAX_EPISODES)))]
+    pub episodes: u32,
+    /// Steps in each episode
+    #[arg(long, default_value_t = 9, value_parser = value_parser!(u16).range(1..=i64::from(MAX_LENGTH)))]
+    pub length: u16,
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+    /// Actions that are never picked
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    pub without: Vec<String>,
+    #[arg(long, default_value = "random", value_parser = named::<Policy>())]
+    pub policy: Policy,
+    /// The cost whose fall is the reward
+    #[arg(long, default_value = "est-cycles", value_parser = named::<Observation>())]
+    pub reward: Observation,
+    /// Return once the run is queued; needs a cluster or `phasemill up`
+    #[arg(long)]
+    pub detach: bool,
+    #[command(flatten)]
+    pub measuring: Measuring,
+    #[command(flatten)]
+    pub workers: Workers,
+}
+
+#[derive(Args)]
+pub struct EvalArgs {
+    /// A file, a folder with a program.toml, or `builtin/NAME`
+    pub program: PathBuf,
+    /// Actions to apply, one step each
+    #[arg(long, default_value = "", hide_default_value = true, value_name = "A,B")]
+    pub passes: String,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub emit: Emit,
+    #[command(flatten)]
+    pub measuring: Measuring,
+}
+
+#[derive(Args)]
+pub struct WaitArgs {
+    pub run: String,
+    #[command(flatten)]
+    pub workers: Workers,
+}
+
+#[derive(Args)]
+pub struct Emit {
+    /// Write the state as IR text, bitcode or an object file
+    #[arg(long, value_parser = named::<Format>())]
+    pub emit: Option<Format>,
+    /// Where to write it [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Measuring {
+    /// What to measure [default: autophase, and profile when the reward runs the program]
+    #[arg(long, value_delimiter = ',', value_name = "O,P", value_parser = named::<Observation>())]
+    pub observe: Option<Vec<Observation>>,
+    /// Passes applied to a copy of each state before its costs are measured, such as 'default<O3>'
+    #[arg(long, default_value = "", hide_default_value = true, value_name = "PIPELINE")]
+    pub finish: String,
+    /// The action space
+    #[arg(long, default_value = "optclang")]
+    pub space: String,
+    /// Keep to the reference path, and read no cache
+    #[arg(long)]
+    pub no_reuse: bool,
+    #[command(flatten)]
+    pub build: Build,
+}
+
+#[derive(Args)]
+pub struct Build {
+    /// Flags for clang; -l flags among them name libraries
+    #[arg(long, allow_hyphen_values = true, value_name = "FLAGS")]
+    cflags: Vec<String>,
+    /// CPU seconds for one pass, or one code generation
+    #[arg(long, help_heading = "Limits", default_value_t = Limits::default().pass_seconds, value_parser = seconds)]
+    pass_seconds: f64,
+    /// Memory of a process that runs LLVM
+    #[arg(long, help_heading = "Limits", default_value_t = Limits::default().pass_memory_mib, value_parser = mib())]
+    pass_memory_mib: u64,
+    /// CPU seconds for one run of a program
+    #[arg(long, help_heading = "Limits", default_value_t = Limits::default().run_seconds, value_parser = seconds)]
+    run_seconds: f64,
+    /// The heap of a running program
+    #[arg(long, help_heading = "Limits", default_value_t = Limits::default().run_memory_mib, value_parser = mib())]
+    run_memory_mib: u64,
+    /// What a running program may print, or write to files
+    #[arg(long, help_heading = "Limits", default_value_t = Limits::default().output_mib, value_parser = mib())]
+    output_mib: u64,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Workers {
+    /// How many engines work at once in this process [default: one for each core]
+    #[arg(long, env = "PHASEMILL_WORKERS", value_name = "N")]
+    workers: Option<NonZeroU16>,
+    /// Memory above which an engine is replaced between jobs
+    #[arg(long, env = "PHASEMILL_WORKER_MEMORY_MIB", default_value_t = 1024, value_parser = mib())]
+    pub worker_memory_mib: u64,
+}
+
+fn named<T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static>()
+-> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(T::VARIANTS).try_map(|name| name.parse())
+}
+
+fn mib() -> impl TypedValueParser<Value = u64> {
+    value_parser!(u64).range(1..=1 << 20)
+}
+
+fn seconds(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|seconds| (0.001..=1e6).contains(seconds))
+        .ok_or("expected seconds, from 0.001 to 1000000")
+}
+
+pub fn cores() -> u16 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get().try_into().unwrap_or(u16::MAX))
+}
+
+impl Workers {
+    pub fn count(self) -> u16 {
+        self.workers.map_or_else(cores, NonZeroU16::get)
+    }
+}
+
+impl Build {
+    pub fn flags(&self) -> anyhow::Result<Vec<String>> {
+        shlex::split(&self.cflags.join(" ")).context("a quote in --cflags is not closed")
+    }
+
+    pub fn limits(&self) -> Limits {
+        let Self { pass_seconds, pass_memory_mib, run_seconds, run_memory_mib, output_mib, .. } = *self;
+        Limits { pass_seconds, pass_memory_mib, run_seconds, run_memory_mib, output_mib }
+    }
+}

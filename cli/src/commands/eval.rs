@@ -1,0 +1,170 @@
+//! `eval` and `show`: one state, built on the spot.
+
+use std::io::IsTerminal;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+use phasemill_schema::action::Space;
+use phasemill_schema::config::Measure;
+use phasemill_schema::engine::{Format, ReplayStep, Replayed};
+use phasemill_schema::features::counter_name;
+use phasemill_schema::id::StateId;
+use phasemill_schema::observation::{Measurements, Observation, Profile};
+use phasemill_schema::outcome::Failure;
+use phasemill_worker::Engine;
+use serde_json::{Map, Value, json};
+
+use super::{pipeline, require_runnable};
+use crate::args::{Emit, EvalArgs};
+use crate::output::{print_bytes, print_line};
+use crate::site::{Site, toolchain};
+
+impl Emit {
+    /// The file to write, unless it is standard output.
+    fn file(&self) -> Option<&Path> {
+        self.output.as_deref().filter(|path| *path != Path::new("-"))
+    }
+
+    /// What was asked for, or else what the file's name suggests.
+    fn format(&self) -> anyhow::Result<Option<Format>> {
+        let suggested = self.output.as_ref().map(|path| {
+            match path.extension().and_then(|extension| extension.to_str()) {
+                Some("bc") => Format::Bc,
+                Some("o") => Format::Obj,
+                _ => Format::Ll,
+            }
+        });
+        let format = self.emit.or(suggested);
+        let garbles = format.is_some_and(|format| format != Format::Ll)
+            && self.file().is_none()
+            && std::io::stdout().is_terminal();
+        ensure!(!garbles, "that format is binary; name a file with -o");
+        Ok(format)
+    }
+
+    fn write(&self, bytes: &[u8]) -> anyhow::Result<()> {
+        match self.file() {
+            Some(path) => {
+                std::fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))
+            }
+            None => print_bytes(bytes),
+        }
+    }
+}
+
+fn profile(profile: &Profile) -> Value {
+    profile.iter().map(|(counter, count)| (counter_name(*counter), json!(count))).collect()
+}
+
+fn observed(observation: Observation, measured: &Measurements) -> Value {
+    match observation {
+        Observation::Autophase => json!(measured.autophase),
+        Observation::Instcount => json!(measured.instcount),
+        Observation::Profile => json!(measured.profile.as_ref().map(profile)),
+        Observation::FunctionProfile => measured
+            .function_profile
+            .iter()
+            .flatten()
+            .map(|(function, counters)| (function, profile(counters)))
+            .collect(),
+        cost => json!(measured.cost(cost)),
+    }
+}
+
+/// Every observation has its key, and is null where the step or the run failed.
+fn describe(measure: &Measure, result: &Result<Replayed, Failure>) -> Map<String, Value> {
+    let measured = result.as_ref().and_then(|replayed| replayed.measurements.as_ref());
+    let mut fields = vec![
+        ("status".to_owned(), json!(measured.map_or_else(|failure| failure.status.into(), |_| "ok"))),
+        ("state".to_owned(), json!(result.as_ref().ok().map(|replayed| replayed.state.to_string()))),
+    ];
+    fields.extend(measured.err().map(|failure| ("detail".to_owned(), json!(failure.detail))));
+    for &observation in &measure.observe {
+        fields.push((
+            observation.to_string().replace('-', "_"),
+            json!(measured.ok().map(|measured| observed(observation, measured))),
+        ));
+        if observation == Observation::TextSize {
+            let size = measured.ok().and_then(|measured| measured.size);
+            fields.push(("data_size".to_owned(), json!(size.map(|size| size.data))));
+            fields.push(("bss_size".to_owned(), json!(size.map(|size| size.bss))));
+        }
+    }
+    fields.into_iter().collect()
+}
+
+pub async fn eval(args: EvalArgs) -> anyhow::Result<()> {
+    let (mut engine, space, format) =
+        (Engine::default(), Space::named(&args.measuring.space)?, args.emit.format()?);
+    let takes_stdout = format.is_some() && args.emit.file().is_none();
+    ensure!(!(takes_stdout && args.json), "--emit and --json both want standard output; name a file with -o");
+    let steps =
+        pipeline(&space, &args.passes, &mut engine).await?.into_iter().map(ReplayStep::Apply).collect();
+    let measure = args.measuring.measure(&space, Observation::IrCount, &mut engine).await?;
+
+    let place = args.program.display();
+    let sources = crate::import::sources(&args.program)?
+        .with_context(|| format!("there is no file or folder called {place}"))?;
+    let [source] = &sources[..] else {
+        bail!(
+            "{place} holds {} programs, and `eval` takes one, such as {}",
+            sources.len(),
+            sources[0].place()
+        )
+    };
+    let cannot = || format!("cannot import {}", source.place());
+    let mut draft = source.prepare(&args.measuring.build.flags()?).await.with_context(cannot)?.draft;
+    let mut program = engine.load(&mut draft, &toolchain(), &measure.limits).await.with_context(cannot)?;
+    if measure.runs_program() {
+        engine.trial(&mut program, draft, &measure.limits).await?;
+        require_runnable(&measure, [(&*source.name, program.reference.as_ref().err())].into_iter())?;
+    }
+
+    let result = engine.replay(&Arc::new(program), steps, measure.clone(), format).await?;
+    engine.stop().await;
+    let fields = describe(&measure, &result);
+    let plain = |(key, value): (&String, &Value)| {
+        format!("{key}: {}", value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+    };
+    let text = if args.json {
+        json!(fields).to_string()
+    } else {
+        fields.iter().map(plain).collect::<Vec<_>>().join("\n")
+    };
+    if !takes_stdout {
+        print_line(&text)?;
+    }
+    match result {
+        Ok(Replayed { emitted: Some(bytes), measurements, .. }) => {
+            measurements
+                .err()
+                .filter(|_| takes_stdout)
+                .into_iter()
+                .for_each(|failure| eprintln!("{failure}"));
+            args.emit.write(&bytes)
+        }
+        Err(failure) if format.is_some() => bail!("there is no state to write: {failure}"),
+        _ => Ok(()),
+    }
+}
+
+pub async fn show(state: StateId, emit: Emit, site: &mut Site) -> anyhow::Result<()> {
+    let format = emit.format()?.unwrap_or(Format::Ll);
+    let store = site.store().await?;
+    let recipe = store.recipe(state).await?;
+    let (mut engine, program) = (Engine::default(), Arc::new(store.program(recipe.program).await?));
+    let replayed = engine
+        .replay(&program, recipe.steps.clone(), Measure::plain([], recipe.limits), Some(format))
+        .await?;
+    engine.stop().await;
+    let replayed = replayed.context("the state cannot be rebuilt")?;
+    if replayed.state != state {
+        store.record_mismatch(&recipe, state, replayed.state).await?;
+        bail!(
+            "rebuilding gave the state {}: a pass is not deterministic, which is now a finding",
+            replayed.state
+        );
+    }
+    emit.write(&replayed.emitted.unwrap_or_default())
+}

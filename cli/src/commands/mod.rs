@@ -1,0 +1,129 @@
+//! What each command does.
+
+mod corpus;
+mod eval;
+mod run;
+mod serve;
+mod summary;
+
+use std::collections::BTreeSet;
+use std::io::Read;
+
+use anyhow::bail;
+use phasemill_schema::action::{Action, Space};
+use phasemill_schema::config::Measure;
+use phasemill_schema::observation::Observation;
+use phasemill_worker::{Engine, Refusal};
+
+use crate::args::{Measuring, UserCommand};
+use crate::interruptible;
+use crate::output::Table;
+use crate::site::Site;
+
+const STATUS: &str = "SELECT name, status, programs, episodes_done, episodes, steps_done, failures, \
+                      date_trunc('second', created_at) AS created_at, error FROM runs ORDER BY runs.created_at";
+
+pub async fn run(command: UserCommand, site: &mut Site) -> anyhow::Result<()> {
+    match command {
+        UserCommand::Run(args) => run::run(args, site).await,
+        UserCommand::Wait(args) => run::wait(args, site, false).await,
+        UserCommand::Resume(args) => run::wait(args, site, true).await,
+        UserCommand::Eval(args) => interruptible(eval::eval(args)).await,
+        UserCommand::Show { state, emit } => interruptible(eval::show(state, emit, site)).await,
+        UserCommand::Corpus(command) => interruptible(corpus::run(command, site)).await,
+        UserCommand::Up { local, workers } => serve::up(local, workers, site).await,
+        UserCommand::Coordinator => serve::coordinator(site).await,
+        UserCommand::Worker(workers) => serve::worker(workers, site).await,
+        UserCommand::Migrate => site.connect().await?.migrate().await,
+        UserCommand::Sql { mut query, raw } => {
+            if query == "-" {
+                query.clear();
+                std::io::stdin().read_to_string(&mut query)?;
+            }
+            Table::print_query(&site.store().await?, query.trim_start_matches('\u{feff}'), raw).await
+        }
+        UserCommand::Status => {
+            let store = site.store().await?;
+            let live = store.capacity().await?;
+            eprintln!(
+                "coordinators: {}, workers: {}, cores: {}",
+                live.coordinators, live.workers, live.cores
+            );
+            Table::print_query(&store, STATUS, false).await
+        }
+        UserCommand::Actions { space } => {
+            let rows = Space::named(&space)?.actions.into_iter().enumerate().map(|(index, action)| {
+                let Action { name, pipeline, deterministic, preserves_behaviour, .. } = action;
+                [
+                    index.to_string(),
+                    name,
+                    pipeline,
+                    deterministic.to_string(),
+                    preserves_behaviour.to_string(),
+                ]
+            });
+            Table::print(["index", "name", "pipeline", "deterministic", "preserves_behaviour"], rows)
+        }
+    }
+}
+
+/// Reads a list of passes, and has LLVM check whatever in it is not an action of `space`.
+async fn pipeline(space: &Space, text: &str, engine: &mut Engine) -> anyhow::Result<Vec<Action>> {
+    let actions = space.pipeline(text)?;
+    for action in &actions {
+        let Err(unknown) = space.index(&action.name) else { continue };
+        match engine.check(action).await {
+            Err(error) if !error.is::<Refusal>() => return Err(error),
+            Err(error) if action.name.contains(['(', '<']) => {
+                bail!("LLVM does not take `{}`: {error}", action.name)
+            }
+            Err(_) => bail!(unknown),
+            Ok(()) => {}
+        }
+    }
+    Ok(actions)
+}
+
+impl Measuring {
+    async fn measure(
+        &self,
+        space: &Space,
+        reward: Observation,
+        engine: &mut Engine,
+    ) -> anyhow::Result<Measure> {
+        let usual = || {
+            [Observation::Autophase]
+                .into_iter()
+                .chain(reward.runs_program().then_some(Observation::Profile))
+                .collect()
+        };
+        let mut observe: BTreeSet<_> = self.observe.clone().unwrap_or_else(usual).into_iter().collect();
+        observe.insert(reward);
+        let finish = pipeline(space, &self.finish, engine).await?;
+        Ok(Measure { observe, finish, limits: self.build.limits(), reuse: !self.no_reuse })
+    }
+}
+
+/// Refuses to observe what needs a run, if any of `programs` has a reason why it cannot run.
+fn require_runnable<'a>(
+    measure: &Measure,
+    programs: impl Iterator<Item = (&'a str, Option<&'a String>)>,
+) -> anyhow::Result<()> {
+    const SHOWN: usize = 10;
+    let needy = measure.observe.iter().filter(|observation| observation.runs_program());
+    let needy: Vec<_> = needy.map(Observation::to_string).collect();
+    let mut reasons: Vec<_> =
+        programs.filter_map(|(name, reason)| Some(format!("  {name}: {}", reason?))).collect();
+    if needy.is_empty() || reasons.is_empty() {
+        return Ok(());
+    } else if reasons.len() > SHOWN {
+        reasons[SHOWN] = format!("  and {} more", reasons.len() - SHOWN);
+        reasons.truncate(SHOWN + 1);
+    }
+    bail!(
+        "measuring {} runs the program, and these are not runnable:\n{}\n\
+         The rewards ir-count and text-size, and the observations autophase and instcount, work on any program.",
+        needy.join(" and "),
+        reasons.join("\n")
+    )
+}

@@ -1,0 +1,163 @@
+//! `run`, `wait` and `resume`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{bail, ensure};
+use phasemill_schema::action::{Baselines, Space};
+use phasemill_schema::config::RunConfig;
+use phasemill_services::store::{ProcessId, Progress, Store};
+
+use super::{require_runnable, summary};
+use crate::args::{RunArgs, WaitArgs, Workers};
+use crate::import::Importer;
+use crate::output::print_line;
+use crate::progress::Bar;
+use crate::site::Site;
+use crate::workforce::{Engines, Workforce};
+use crate::{Interrupted, interruptible, interruption};
+
+/// The least time between two looks at a run, however fast its jobs end.
+const GLANCE: Duration = Duration::from_millis(20);
+
+/// What a command in local mode works on its run with.
+struct Own {
+    coordinator: ProcessId,
+    workers: (Workers, Engines),
+}
+
+pub async fn run(args: RunArgs, site: &mut Site) -> anyhow::Result<()> {
+    let mut engines = Engines::new(args.workers.count());
+    let coordinator = (!site.is_cluster() && !args.detach).then(ProcessId::random);
+    let (store, name, skipped) = interruptible(create(&args, site, &mut engines, coordinator)).await?;
+    let own = match coordinator {
+        Some(coordinator) => Some(Own { coordinator, workers: (args.workers, engines) }),
+        None => {
+            engines.stop().await;
+            None
+        }
+    };
+    if args.detach { print_line(&name) } else { follow(&store, &name, own, skipped).await }
+}
+
+/// Returns the run's name, and how many programs could not be imported.
+async fn create(
+    args: &RunArgs,
+    site: &mut Site,
+    engines: &mut Engines,
+    coordinator: Option<ProcessId>,
+) -> anyhow::Result<(Store, String, usize)> {
+    let space = Space::named(&args.measuring.space)?;
+    let config = RunConfig {
+        episodes: args.episodes,
+        length: args.length,
+        seed: args.seed,
+        policy: args.policy,
+        without: args
+            .without
+            .iter()
+            .map(|name| name.trim().to_owned())
+            .filter(|name| !name.is_empty())
+            .collect(),
+        reward: args.reward,
+        measure: args.measuring.measure(&space, args.reward, &mut engines.0[0]).await?,
+        space,
+        baselines: Baselines::default(),
+    };
+    config.check()?;
+    let flags = args.measuring.build.flags()?;
+
+    let store = site.store().await?;
+    store.check_name_is_free(args.name.as_deref()).await?;
+    if args.detach && !site.is_cluster() {
+        ensure!(
+            store.capacity().await?.coordinators > 0,
+            "--detach needs a cluster, or `phasemill up` to be running"
+        );
+    }
+    let importer = Importer {
+        store: &store,
+        flags,
+        limits: config.measure.limits,
+        reuse: config.measure.reuse,
+        corpus: None,
+        license: None,
+    };
+    let imported = importer.import(&args.programs, engines).await?;
+    require_runnable(
+        &config.measure,
+        imported.programs.iter().map(|program| (&*program.name, program.not_runnable.as_ref())),
+    )?;
+    let name = store.create_run(args.name.as_deref(), &config, &imported.programs, coordinator).await?;
+    Ok((store, name, imported.skipped))
+}
+
+pub async fn wait(WaitArgs { run, workers }: WaitArgs, site: &mut Site, resume: bool) -> anyhow::Result<()> {
+    let store = site.store().await?;
+    let progress = store.progress(&run).await?;
+    if resume {
+        store.resume(progress.key).await?;
+    }
+    let own = (!site.is_cluster())
+        .then(|| Own { coordinator: ProcessId::random(), workers: (workers, Engines::new(workers.count())) });
+    let (theirs, ours) = (&progress.toolchain, store.toolchain().to_string());
+    let stuck = own.is_some() && progress.episodes_done < progress.episodes && *theirs != ours;
+    ensure!(!stuck, "that run was started with {theirs}, and cannot go on with {ours}");
+    follow(&store, &run, own, 0).await
+}
+
+/// Shows progress until the run is no longer running.
+async fn watch(store: &Store, first: &Progress, others_work: bool) -> anyhow::Result<Progress> {
+    let steps = |progress: &Progress, episodes: i64| episodes as u64 * u64::from(progress.config.length);
+    let bar =
+        Bar::resumed(&first.name, "steps", steps(first, first.episodes_done), steps(first, first.episodes));
+    let (mut changes, mut shown, mut quiet_since) = (store.changes(), first.episodes_done, Instant::now());
+    loop {
+        match store.progress(&first.name).await {
+            Ok(progress) if !progress.is_running() => return Ok(progress),
+            Ok(progress) => {
+                bar.advance(steps(&progress, progress.episodes_done - shown));
+                shown = progress.episodes_done;
+            }
+            Err(error) if error.is::<phasemill_services::store::DatabaseError>() => {
+                tracing::warn!("cannot reach Postgres: {error}")
+            }
+            Err(error) => return Err(error),
+        }
+        if others_work && quiet_since.elapsed() > Duration::from_secs(3) {
+            quiet_since = Instant::now();
+            match store.capacity().await {
+                Ok(live) if live.coordinators == 0 => bar.note("waiting for a coordinator to start"),
+                Ok(live) if live.workers == 0 => bar.note("waiting for a worker to start"),
+                _ => {}
+            }
+        }
+        tokio::join!(changes.wait(Duration::from_secs(1)), tokio::time::sleep(GLANCE));
+    }
+}
+
+async fn follow(store: &Store, name: &str, own: Option<Own>, skipped: usize) -> anyhow::Result<()> {
+    let (first, began) = (store.progress(name).await?, Instant::now());
+    let quoted = shlex::try_quote(name)?;
+    let advice = match own {
+        Some(_) => format!("; what was stored is kept, and `phasemill resume {quoted}` goes on from there"),
+        None => format!("; the run goes on, and `phasemill wait {quoted}` follows it"),
+    };
+    let others_work = own.is_none();
+    let end = async {
+        tokio::select! {
+            biased;
+            stopped = interruption() => stopped.and(Err(Interrupted(advice).into())),
+            last = watch(store, &first, others_work) => last,
+        }
+    };
+    let (coordinator, workers) = own.map(|own| (own.coordinator, own.workers)).unzip();
+    let last = Workforce { coordinator, workers, broker: None, only: Some(first.key) }
+        .work_until(store, end)
+        .await?;
+    if let Some(error) = &last.error {
+        bail!(
+            "the run is parked, because a job keeps failing: {error}\nMend that, and `phasemill resume {quoted}` goes on."
+        );
+    }
+    summary::print(store, &last, last.steps_done - first.steps_done, began.elapsed(), skipped).await
+}

@@ -1,0 +1,78 @@
+//! Picks each episode's actions.
+//!
+//! Every choice is a hash of the seed, the program's name, the episode and the step. So an episode is the
+//! same whenever and in whichever job it is made, and no generator's algorithm is part of the results.
+
+use phasemill_schema::config::{Policy, RunConfig};
+use phasemill_schema::id::digest;
+use phasemill_schema::job::Episode;
+
+pub fn episodes(config: &RunConfig, program: &str, numbers: impl Iterator<Item = u32>) -> Vec<Episode> {
+    let all = config.choices();
+    let seed = digest([&config.seed.to_le_bytes(), program.as_bytes()]).to_le_bytes();
+    let episode = |number: u32| {
+        let mut choices = all.clone();
+        let actions = (0..config.length).map(|step| {
+            let pick =
+                digest([&seed[..], &number.to_le_bytes(), &step.to_le_bytes()]) % choices.len() as u128;
+            match config.policy {
+                Policy::Random => choices[pick as usize],
+                Policy::NoRepeat => choices.remove(pick as usize),
+            }
+        });
+        Episode { number, actions: actions.collect() }
+    };
+    numbers.map(episode).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use phasemill_schema::action::Space;
+    use phasemill_schema::config::Measure;
+    use phasemill_schema::observation::Observation;
+
+    use super::*;
+
+    fn config(policy: Policy, length: u16, seed: u64) -> RunConfig {
+        RunConfig {
+            episodes: 1,
+            length,
+            seed,
+            policy,
+            space: Space::named("optclang").unwrap(),
+            without: ["gvn-sink".to_owned()].into(),
+            reward: Observation::IrCount,
+            measure: Measure::plain([Observation::IrCount], Default::default()),
+            baselines: Default::default(),
+        }
+    }
+
+    #[test]
+    fn an_episode_depends_on_seed_name_and_number_alone() {
+        let make = |seed, name, numbers: std::ops::Range<u32>| {
+            episodes(&config(Policy::Random, 9, seed), name, numbers)
+        };
+        assert_eq!(make(0, "a", 0..10)[7], make(0, "a", 7..8)[0]);
+        assert_ne!(make(0, "a", 0..1), make(1, "a", 0..1));
+        assert_ne!(make(0, "a", 0..1), make(0, "b", 0..1));
+    }
+
+    #[test]
+    fn random_is_uniform_over_what_is_allowed() {
+        let mut counts = [0; 34];
+        for episode in episodes(&config(Policy::Random, 33, 0), "a", 0..1000) {
+            episode.actions.iter().for_each(|action| counts[usize::from(*action)] += 1);
+        }
+        assert_eq!(counts[9], 0);
+        assert_eq!(counts.iter().filter(|count| (880..1120).contains(*count)).count(), 33, "{counts:?}");
+    }
+
+    #[test]
+    fn no_repeat_uses_each_action_once() {
+        for episode in episodes(&config(Policy::NoRepeat, 33, 0), "a", 0..50) {
+            assert_eq!(episode.actions.iter().collect::<BTreeSet<_>>().len(), 33);
+        }
+    }
+}

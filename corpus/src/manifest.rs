@@ -1,0 +1,106 @@
+//! `program.toml`: a program of several files, or one that needs inputs. docs/programs.md gives the format.
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use phasemill_schema::program::{Expected, Inputs};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+use walkdir::WalkDir;
+
+use crate::files::{read, read_text};
+
+pub const FILE_NAME: &str = "program.toml";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Manifest {
+    /// What its paths are relative to.
+    #[serde(skip)]
+    pub folder: Option<PathBuf>,
+    pub name: Option<String>,
+    pub license: Option<String>,
+    #[serde(deserialize_with = "paths")]
+    pub sources: Vec<PathBuf>,
+    #[serde(deserialize_with = "words")]
+    pub flags: Vec<String>,
+    #[serde(deserialize_with = "words")]
+    pub libraries: Vec<String>,
+    #[serde(deserialize_with = "words", alias = "args")]
+    pub arguments: Vec<String>,
+    #[serde(deserialize_with = "path")]
+    pub stdin: Option<PathBuf>,
+    #[serde(deserialize_with = "paths")]
+    pub data_files: Vec<PathBuf>,
+    #[serde(deserialize_with = "path")]
+    pub expected_output: Option<PathBuf>,
+    pub exit_code: u8,
+}
+
+/// A list of strings and whole numbers, or one string that is split as a shell would.
+fn words<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    let word = |value| match value {
+        toml::Value::String(word) if !word.contains('\0') => Ok(word),
+        toml::Value::Integer(number) => Ok(number.to_string()),
+        other => Err(D::Error::custom(format!("expected text in quotes, not this {}", other.type_str()))),
+    };
+    match toml::Value::deserialize(input)? {
+        toml::Value::Array(values) => values.into_iter().map(word).collect(),
+        value => shlex::split(&word(value)?).ok_or_else(|| D::Error::custom("a quote is not closed")),
+    }
+}
+
+fn portable(path: &str) -> PathBuf {
+    path.trim().replace('\\', "/").into()
+}
+
+fn path<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
+    Ok(Some(portable(&String::deserialize(input)?)))
+}
+
+fn paths<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<PathBuf>, D::Error> {
+    let paths = match toml::Value::deserialize(input)? {
+        toml::Value::String(path) => vec![path],
+        list => {
+            list.try_into().map_err(|_| D::Error::custom("expected a path in quotes, or a list of them"))?
+        }
+    };
+    Ok(paths.iter().map(|path| portable(path)).collect())
+}
+
+impl Manifest {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let manifest: Self = toml::from_str(&read_text(path)?)?;
+        ensure!(!manifest.sources.is_empty(), "it names no `sources`");
+        Ok(Self { folder: std::path::absolute(path)?.parent().map(Path::to_owned), ..manifest })
+    }
+
+    pub fn inputs(&self) -> anyhow::Result<(Inputs, Expected)> {
+        let folder = self.folder.as_deref().unwrap_or(Path::new(""));
+        let mut inputs = Inputs { args: self.arguments.clone(), ..Inputs::default() };
+        if let Some(path) = &self.stdin {
+            inputs.stdin = read(&folder.join(path)).context("`stdin` names a file")?.into();
+        }
+        for path in &self.data_files {
+            let inside =
+                path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+            ensure!(inside, "the data file {} is not inside the manifest's folder", path.display());
+            for entry in WalkDir::new(folder.join(path)).follow_links(true) {
+                let entry = entry.context("reading `data_files`")?;
+                if !entry.file_type().is_dir() {
+                    let name: PathBuf = entry.path().strip_prefix(folder)?.components().collect();
+                    inputs.files.insert(
+                        name.to_str().context("a data file's name is not UTF-8")?.to_owned(),
+                        read(entry.path())?.into(),
+                    );
+                }
+            }
+        }
+        let stdout = self.expected_output.as_ref().map(|path| read_text(&folder.join(path)));
+        let stdout = stdout
+            .transpose()
+            .context("`expected_output` names a file")?
+            .map(|text| text.into_bytes().into());
+        Ok((inputs, Expected { stdout, exit_code: self.exit_code }))
+    }
+}

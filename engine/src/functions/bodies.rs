@@ -1,0 +1,80 @@
+//! All that is known of the versions of one function.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::inert::Traits;
+use super::symbols::{Change, Symbol};
+use crate::counted::Code;
+use crate::features::Features;
+use crate::llvm::Value;
+use phasemill_schema::id::PatchId;
+use phasemill_schema::observation::Size;
+
+/// A place in [`Function::bodies`].
+pub type BodyId = u32;
+
+/// A place in the list of environments. Zero is the start's.
+pub type EnvironmentId = u32;
+
+/// The body that the function has in the start state.
+pub const START: BodyId = 0;
+
+/// One pass on one body, with all else that decides its result.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Step {
+    pub body: BodyId,
+    pub action: u16,
+    pub environment: EnvironmentId,
+}
+
+#[derive(Clone)]
+pub struct Transition {
+    pub body: BodyId,
+    pub changes: Option<Rc<[Change]>>,
+    pub patch: Option<PatchId>,
+}
+
+pub struct Body {
+    pub hash: u128,
+    pub features: Features,
+    pub traits: Traits,
+    pub visible: Box<[Symbol]>,
+    /// The step that first gave it, by which it can be made again.
+    pub origin: Option<Step>,
+    /// It cannot be made again, so its IR is never freed.
+    pub pinned: bool,
+    /// A function in the attic that holds its IR.
+    pub holder: Option<Value>,
+    /// How many passes episodes have needed on it.
+    pub demand: u32,
+    pub code: Option<Code>,
+}
+
+pub struct Function {
+    pub value: Value,
+    /// Its place among the module's definitions.
+    pub place: usize,
+    pub bodies: Vec<Body>,
+    pub by_hash: FxHashMap<u128, BodyId>,
+    /// `None` marks what has to be left to the reference path.
+    pub transitions: FxHashMap<Step, Option<Transition>>,
+    pub sizes: FxHashMap<(BodyId, EnvironmentId), Option<Size>>,
+    /// Whether the program ever calls it. If not, its bodies need no code.
+    pub runs: bool,
+}
+
+impl std::ops::Index<BodyId> for Function {
+    type Output = Body;
+
+    fn index(&self, body: BodyId) -> &Body {
+        &self.bodies[body as usize]
+    }
+}
+
+impl std::ops::IndexMut<BodyId> for Function {
+    fn index_mut(&mut self, body: BodyId) -> &mut Body {
+        &mut self.bodies[body as usize]
+    }
+}

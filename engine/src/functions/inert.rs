@@ -1,0 +1,97 @@
+//! Passes that cannot change a body, and so need not run on it.
+//!
+//! Each rule is a condition without which LLVM 22's pass, for x86-64, returns before it touches anything.
+//! Such a pass still costs the analyses that it asks for first. A pass that is not named here always runs.
+
+use crate::llvm::{Class, Entry, Inst, Listing, Opcode, Type};
+
+/// What a body has that some pass needs.
+#[derive(Clone, Copy)]
+pub struct Traits(u16);
+
+const ANYTHING: u16 = 1;
+const ALLOCA: u16 = 1 << 1;
+const SWITCH: u16 = 1 << 2;
+const CALL: u16 = 1 << 3;
+const VECTOR: u16 = 1 << 4;
+const PROFILED_CALL: u16 = 1 << 5;
+const ASSUME: u16 = 1 << 6;
+const EXPECT: u16 = 1 << 7;
+const SQUARE_ROOT: u16 = 1 << 8;
+const COSTLY_CONSTANT: u16 = 1 << 9;
+const BRANCH: u16 = 1 << 10;
+
+/// LLVM's fixed number for `!prof`.
+const PROFILE_KIND: u32 = 2;
+
+fn when(holds: bool, bit: u16) -> u16 {
+    if holds { bit } else { 0 }
+}
+
+/// x86 takes any immediate that fits in 32 signed bits, unless it is cast to an address.
+fn is_costly(operand: &Entry) -> bool {
+    match operand.class() {
+        Class::Integer => {
+            let constant = operand.value();
+            let fits = |bits: u64| i32::try_from(bits as i64).is_ok();
+            !constant
+                .ty()
+                .integer_width()
+                .is_some_and(|width| width <= 32 || constant.as_integer().is_some_and(fits))
+        }
+        Class::Expression => operand.value().compound_details().1.is_none(),
+        _ => false,
+    }
+}
+
+fn of_call(listing: &Listing, inst: &Inst) -> u16 {
+    let name = listing.callee(inst).map_or(&[][..], |callee| callee.name());
+    CALL | when(listing.attachments(inst).any(|(kind, _)| kind == PROFILE_KIND), PROFILED_CALL)
+        | when(name == b"llvm.assume", ASSUME)
+        | when(name.starts_with(b"llvm.expect"), EXPECT)
+        | when(name.starts_with(b"sqrt"), SQUARE_ROOT)
+        | when(inst.ty.parts().into_iter().any(Type::is_vector), VECTOR)
+}
+
+impl Traits {
+    pub fn of(listing: &Listing) -> Self {
+        let each = listing.insts().iter().map(|inst| {
+            let operands = listing.operands(inst);
+            let own = match inst.opcode {
+                Opcode::Alloca => ALLOCA,
+                Opcode::Switch => SWITCH,
+                Opcode::ExtractElement => VECTOR,
+                Opcode::IntToPtr => when(!operands[0].class().is_local(), COSTLY_CONSTANT),
+                opcode if opcode.is_call() => of_call(listing, inst),
+                _ => 0,
+            };
+            own | when(inst.ty.is_vector(), VECTOR) | when(operands.iter().any(is_costly), COSTLY_CONSTANT)
+        });
+        Self(each.fold(ANYTHING | when(listing.blocks().len() > 1, BRANCH), |all, traits| all | traits))
+    }
+
+    /// The traits of which a body needs one for `pipeline` to have any effect on it.
+    pub fn needed_by(pipeline: &str) -> Self {
+        Self(match pipeline {
+            // The target asks for no prefetching, and functions with a collector never take the fast path.
+            "function(loop-data-prefetch)" | "function(place-safepoints)" => 0,
+            "function(mem2reg)" | "function(sroa<modify-cfg>)" => ALLOCA,
+            "function(lower-switch)" => SWITCH,
+            "function(tailcallelim)" => CALL,
+            "function(scalarizer)" => VECTOR,
+            "function(pgo-memop-opt)" => PROFILED_CALL,
+            "function(alignment-from-assumptions)" => ASSUME,
+            "function(lower-expect)" => EXPECT,
+            "function(partially-inline-libcalls)" => SQUARE_ROOT,
+            "function(consthoist)" => COSTLY_CONSTANT,
+            "function(sink)" | "function(gvn-sink)" | "function(mldst-motion)" | "function(flatten-cfg)" => {
+                BRANCH
+            }
+            _ => ANYTHING,
+        })
+    }
+
+    pub fn meet(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}

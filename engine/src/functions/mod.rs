@@ -1,0 +1,145 @@
+//! The fast path: evaluates episodes one function at a time.
+//!
+//! A pass changes few functions, and most bodies recur across episodes. So a state is kept as a list of
+//! body hashes, and each (body, action, view of the globals) is run once. Verification, features and machine
+//! code are per body too. Whatever fails, or cannot be done exactly this way, is left out of the report, and
+//! the supervisor sends it down the reference path.
+
+mod assemble;
+mod bodies;
+mod inert;
+mod schedule;
+mod sweep;
+mod symbols;
+mod workshop;
+
+use assemble::{Assembler, Parts};
+use bodies::Function;
+use phasemill_schema::action::Action;
+use phasemill_schema::activity::Stage;
+use phasemill_schema::config::Measure;
+use phasemill_schema::job::Episode;
+use phasemill_schema::observation::Observation;
+use phasemill_schema::outcome::{Failure, Report};
+use phasemill_schema::program::Program;
+use symbols::Symbols;
+use workshop::{Diverged, Workshop};
+
+use crate::identity::Hasher;
+use crate::llvm::{Class, Context, Module, Names, Passes};
+use crate::measure;
+use crate::watch::Watch;
+
+/// One program's memo. It lasts from job to job.
+pub struct Functions {
+    functions: Vec<Function>,
+    order: Vec<usize>,
+    assembler: Assembler,
+    workshop: Workshop,
+}
+
+/// Whether a pass or the code generator might look further from one function than we keep track of.
+fn is_entangled(module: &Module) -> bool {
+    let tied = |function: crate::llvm::Value| {
+        // Safepoints are inlined from another function, and passes update entry counts in metadata.
+        !function.garbage_collector().is_empty()
+            || !function.attachments().is_empty()
+            || function.has_code_data()
+    };
+    !module.assembly().is_empty()
+        || module.has_flag("ProfileSummary")
+        || module.definitions().any(tied)
+        || module.globals().any(|global| global.class() == Class::IFunc)
+}
+
+/// Turns what only the reference path can report into `None`.
+fn unless_inexact<T>(result: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+    match result {
+        Err(error) if error.is::<Diverged>() || error.is::<Failure>() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl Functions {
+    /// There is none if the fast path cannot serve this program and config.
+    pub fn new(
+        watch: &Watch,
+        program: &Program,
+        actions: &[Action],
+        measure: &Measure,
+    ) -> anyhow::Result<Option<Self>> {
+        let read = || {
+            Context::new(Names::Discard).parse("program", &program.module.bitcode).map_err(anyhow::Error::msg)
+        };
+        let module = read()?;
+        if !measure.finish.is_empty() || is_entangled(&module) {
+            return Ok(None);
+        }
+        let (mut hasher, passes) = (Hasher::new(&module), Passes::default());
+        let placed = hasher.placed(&module);
+        let globals = hasher.globals(&module, &placed);
+        let symbols = Symbols::new(&module, &placed, &mut hasher, &passes);
+        let mut workshop = Workshop::new(module, symbols, hasher, passes, actions);
+        let definitions = workshop.module.definitions().enumerate();
+        let mut functions: Vec<_> =
+            definitions.map(|(place, function)| workshop.take_stock(place, function)).collect();
+        if workshop.hasher.saw_irregular() {
+            return Ok(None);
+        }
+
+        let mut measure_start = || {
+            watch.note(Stage::Build, 0);
+            if measure.runs_program() {
+                let mut executor = measure::executor(program, measure)?;
+                executor.load(read()?)?;
+                let ran = executor.run(|_| None, false)?.counts.ran;
+                functions.iter_mut().zip(ran).for_each(|(function, ran)| function.runs = ran);
+                let symbols = executor.symbols(&workshop.module)?;
+                workshop.executor = Some((executor, symbols));
+            }
+            let sizes = measure.wants(Observation::TextSize).then(|| {
+                let each = functions.iter_mut().map(|function| workshop.start_size(watch, function));
+                let each = each.collect::<Result<_, _>>()?;
+                anyhow::Ok((workshop.sizer.module(read()?)?, each))
+            });
+            sizes.transpose()
+        };
+        let Some(sizes) = unless_inexact(measure_start())? else { return Ok(None) };
+        let start = Parts::start(&workshop, &functions, globals, sizes);
+        let assembler = Assembler { start, measure: measure.clone(), runs: Default::default() };
+        let order = schedule::callees_first(&functions, &workshop.symbols);
+        Ok(Some(Self { functions, order, assembler, workshop }))
+    }
+
+    /// Whether it should be replaced by a new one before the next job.
+    pub fn is_spent(&self) -> bool {
+        self.workshop.executor.as_ref().is_some_and(|(executor, _)| executor.is_crowded())
+    }
+
+    /// Returns `None` if the fast path has proved unfit for this program; it must not be used again.
+    pub fn evaluate(&mut self, watch: &Watch, episodes: &[Episode]) -> anyhow::Result<Option<Report>> {
+        let Self { functions, order, assembler, workshop } = self;
+        let by_function = |episode: &&Episode| {
+            episode.actions.iter().all(|action| workshop.tools[usize::from(*action)].is_some())
+        };
+        let episodes: Vec<_> = episodes.iter().filter(by_function).collect();
+        let Some(events) = unless_inexact(schedule::sweep_all(watch, workshop, functions, order, &episodes))?
+        else {
+            return Ok(None);
+        };
+
+        let mut by_episode = vec![Vec::new(); episodes.len()];
+        for (place, events) in events.iter().enumerate() {
+            events.iter().for_each(|event| by_episode[event.episode as usize].push((place, event)));
+        }
+        let mut report = Report::default();
+        for (episode, mut events) in episodes.into_iter().zip(by_episode) {
+            watch.note(Stage::Other, 0);
+            events.sort_by_key(|(_, event)| event.step);
+            let trace =
+                assembler.episode(workshop, functions, episode.actions.len(), &events, &mut report)?;
+            report.traces.extend(trace.map(|trace| (episode.number, trace)));
+        }
+        Ok(Some(report))
+    }
+}

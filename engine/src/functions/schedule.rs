@@ -1,0 +1,108 @@
+//! Orders the sweeps of a job so that each function sees the facets that it would in a whole-module pass.
+//!
+//! Callees go first, so their attributes are known when their callers' turn comes. Where that cannot hold,
+//! as in mutual recursion, a function is swept again whenever something that it could see has changed. Each
+//! round settles at least the earliest write that was wrong, and repeats only the passes that it affects.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use petgraph::graph::DiGraph;
+use phasemill_schema::job::Episode;
+use rustc_hash::FxHashMap;
+
+use super::bodies::{Function, START};
+use super::sweep::{Event, Kind, Sweep, Write};
+use super::symbols::{Change, Symbol, Symbols};
+use super::workshop::Workshop;
+use crate::watch::Watch;
+
+/// The most instructions to keep in holders from one job to the next.
+const KEPT_INSTRUCTIONS: u64 = 1_000_000;
+
+/// The places of the functions, callees first.
+pub fn callees_first(functions: &[Function], symbols: &Symbols) -> Vec<usize> {
+    let mut graph = DiGraph::<(), ()>::new();
+    let nodes: FxHashMap<_, _> =
+        functions.iter().map(|function| (symbols.of(function.value), graph.add_node(()))).collect();
+    for function in functions {
+        let callees = function[START].visible.iter().filter_map(|symbol| nodes.get(symbol));
+        graph.extend_with_edges(callees.map(|callee| (nodes[&symbols.of(function.value)], *callee)));
+    }
+    petgraph::algo::kosaraju_scc(&graph).into_iter().flatten().map(|node| node.index()).collect()
+}
+
+/// By symbol, then by the place of the function that writes it: the episode, the step and the facet.
+type Writes = BTreeMap<Symbol, BTreeMap<usize, Vec<(u32, u16, crate::identity::Facet)>>>;
+
+fn writes_of(place: usize, events: &[Event]) -> Writes {
+    let mut writes = Writes::new();
+    for event in events {
+        if let Kind::Change(Change::Facet { symbol, facet, .. }) = event.kind {
+            writes.entry(symbol).or_default().entry(place).or_default().push((
+                event.episode,
+                event.step,
+                facet,
+            ));
+        }
+    }
+    writes
+}
+
+fn kept(function: &Function) -> u64 {
+    function.bodies.iter().filter(|body| body.holder.is_some()).map(|body| body.features.ir_count()).sum()
+}
+
+/// Returns the events of each function.
+pub fn sweep_all(
+    watch: &Watch,
+    workshop: &mut Workshop,
+    functions: &mut [Function],
+    order: &[usize],
+    episodes: &[&Episode],
+) -> anyhow::Result<Vec<Vec<Event>>> {
+    let mut events = vec![Vec::new(); functions.len()];
+    let mut all_writes = Writes::new();
+    // For each symbol, the turns of the functions swept so far that have had it in view.
+    let mut readers: FxHashMap<Symbol, BTreeSet<usize>> = FxHashMap::default();
+    let mut held: u64 = functions.iter().map(kept).sum();
+    let mut due: BTreeSet<_> = (0..order.len()).collect();
+    let mut next = 0;
+    while let Some(&turn) = due.range(next..).next().or(due.first()) {
+        due.remove(&turn);
+        next = turn + 1;
+        let function = &mut functions[order[turn]];
+        let place = function.place;
+
+        let mut writes = vec![Vec::new(); episodes.len()];
+        let in_reach = |symbol: &Symbol| {
+            function[START].visible.binary_search(symbol).is_ok() || workshop.symbols.is_ambient(*symbol)
+        };
+        for (&symbol, writers) in all_writes.iter().filter(|(symbol, _)| in_reach(symbol)) {
+            for (&writer, list) in writers.iter().filter(|(writer, _)| **writer != place) {
+                list.iter().for_each(|&(episode, step, facet)| {
+                    writes[episode as usize].push(Write { time: (step, writer), symbol, facet })
+                });
+            }
+        }
+        writes.iter_mut().for_each(|writes| writes.sort_by_key(|write| write.time));
+
+        held -= kept(function);
+        let new = Sweep::run(watch, workshop, function, episodes, writes, held < KEPT_INSTRUCTIONS)?;
+        held += kept(function);
+
+        let (old, mut fresh) = (writes_of(place, &events[place]), writes_of(place, &new));
+        let symbols: BTreeSet<_> = old.keys().chain(fresh.keys()).copied().collect();
+        for symbol in symbols {
+            if old.get(&symbol) != fresh.get(&symbol) {
+                let writers = all_writes.entry(symbol).or_default();
+                writers.remove(&place);
+                writers.extend(fresh.remove(&symbol).into_iter().flatten());
+                due.extend(readers.get(&symbol).into_iter().flatten().filter(|reader| **reader != turn));
+            }
+        }
+        let seen: BTreeSet<_> = function.bodies.iter().flat_map(|body| body.visible.iter()).collect();
+        seen.into_iter().for_each(|symbol| _ = readers.entry(*symbol).or_default().insert(turn));
+        events[place] = new;
+    }
+    Ok(events)
+}

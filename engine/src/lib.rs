@@ -1,0 +1,25 @@
+//! LLVM: states, passes, observations, code generation and sandboxed runs. Nothing here uses the network.
+//!
+//! LLVM aborts and hangs on some inputs, so this crate's one entry is [`serve`], the main function of a
+//! child process that a supervisor can kill. `reference` defines what a step is, `modules` evaluates
+//! episodes by that definition, and `functions` gets the same results faster.
+
+mod constprop;
+mod counted;
+mod extract;
+mod features;
+mod functions;
+mod identity;
+mod import;
+mod llvm;
+mod measure;
+mod modules;
+mod patch;
+mod reference;
+mod sandbox;
+mod server;
+mod size;
+mod watch;
+
+pub use llvm::version as llvm_version;
+pub use server::serve;

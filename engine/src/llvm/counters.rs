@@ -1,0 +1,62 @@
+//! Builds the instructions that bump 64-bit counters in an external array.
+
+use std::ffi::{CStr, c_char};
+
+use llvm_sys::core::*;
+use llvm_sys::prelude::{LLVMBuilderRef, LLVMTypeRef};
+
+use super::{Module, Value, ffi};
+
+const UNNAMED: *const c_char = c"".as_ptr();
+
+pub struct Counters {
+    builder: LLVMBuilderRef,
+    word: LLVMTypeRef,
+    array: Value,
+}
+
+impl Counters {
+    pub fn new(module: &Module, symbol: &CStr) -> Self {
+        let context = llvm!(LLVMGetModuleContext(module.raw()));
+        let word = llvm!(LLVMInt64TypeInContext(context));
+        let array =
+            Value::maybe(llvm!(LLVMGetNamedGlobal(module.raw(), symbol.as_ptr()))).unwrap_or_else(|| {
+                Value::new(llvm!(LLVMAddGlobal(module.raw(), LLVMArrayType2(word, 0), symbol.as_ptr())))
+            });
+        llvm!(ffi::pm_set_dso_local(array, true));
+        Self { builder: llvm!(LLVMCreateBuilderInContext(context)), word, array }
+    }
+
+    pub fn address(&self, counter: usize) -> Value {
+        let mut index = llvm!(LLVMConstInt(self.word, counter as u64, 0));
+        Value::new(llvm!(LLVMConstGEP2(self.word, self.array.raw(), &mut index, 1)))
+    }
+
+    /// Puts a phi before `inst` that gives, for each incoming block, the address of a counter.
+    pub fn choose_before(&self, inst: Value, incoming: impl Iterator<Item = (Value, usize)>) -> Value {
+        llvm!(LLVMPositionBuilderBefore(self.builder, inst.raw()));
+        let phi = llvm!(LLVMBuildPhi(self.builder, self.array.ty().raw(), UNNAMED));
+        for (block, counter) in incoming {
+            llvm!(LLVMAddIncoming(phi, &mut self.address(counter).raw(), &mut block.raw_block(), 1));
+        }
+        Value::new(phi)
+    }
+
+    /// Adds the integer `amount`, or else one, to the counter at `address` just before `inst`.
+    pub fn add_before(&self, inst: Value, address: Value, amount: Option<Value>) {
+        let Self { builder, word, .. } = *self;
+        llvm!(LLVMPositionBuilderBefore(builder, inst.raw()));
+        let amount = match amount {
+            Some(amount) => llvm!(LLVMBuildIntCast2(builder, amount.raw(), word, 0, UNNAMED)),
+            None => llvm!(LLVMConstInt(word, 1, 0)),
+        };
+        let old = llvm!(LLVMBuildLoad2(builder, word, address.raw(), UNNAMED));
+        llvm!(LLVMBuildStore(builder, LLVMBuildAdd(builder, old, amount, UNNAMED), address.raw()));
+    }
+}
+
+impl Drop for Counters {
+    fn drop(&mut self) {
+        llvm!(LLVMDisposeBuilder(self.builder));
+    }
+}

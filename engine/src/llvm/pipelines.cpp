@@ -1,0 +1,106 @@
+// Keeps LLVM's pass managers and code generators alive between uses, which its C API cannot.
+
+#include <llvm-c/Core.h>
+#include <llvm/Analysis/ConstantFolding.h>
+#include <llvm/Analysis/TargetLibraryInfo.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Passes/PassBuilder.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/Utils/Local.h>
+
+using namespace llvm;
+
+namespace {
+
+struct Passes {
+  PassBuilder builder;
+  LoopAnalysisManager loops;
+  FunctionAnalysisManager functions;
+  CGSCCAnalysisManager components;
+  ModuleAnalysisManager modules;
+  std::vector<FunctionPassManager> pipelines;
+};
+
+struct Emitter {
+  SmallVector<char, 0> bytes;
+  raw_svector_ostream stream{bytes};
+  legacy::PassManager passes;
+};
+
+char *message(Error error) { return error ? LLVMCreateMessage(toString(std::move(error)).c_str()) : nullptr; }
+
+} // namespace
+
+extern "C" {
+
+TargetMachine *pm_machine_new(const char *name, const char *cpu, int level, bool pic, bool sections) {
+  std::string error;
+  Triple triple(name);
+  TargetOptions options;
+  options.UseInitArray = true;
+  options.FunctionSections = options.DataSections = sections;
+  return TargetRegistry::lookupTarget(triple, error)
+      ->createTargetMachine(triple, cpu, "", options, pic ? Reloc::PIC_ : Reloc::Static, std::nullopt,
+                            CodeGenOptLevel(level));
+}
+
+Passes *pm_passes_new(TargetMachine *machine) {
+  auto *passes = new Passes{PassBuilder(machine), {}, {}, {}, {}, {}};
+  passes->builder.registerLoopAnalyses(passes->loops);
+  passes->builder.registerFunctionAnalyses(passes->functions);
+  passes->builder.registerCGSCCAnalyses(passes->components);
+  passes->builder.registerModuleAnalyses(passes->modules);
+  passes->builder.crossRegisterProxies(passes->loops, passes->functions, passes->components, passes->modules);
+  return passes;
+}
+
+void pm_passes_free(Passes *passes) { delete passes; }
+
+char *pm_passes_check(Passes *passes, const char *text) {
+  ModulePassManager pipeline;
+  return message(passes->builder.parsePassPipeline(pipeline, text));
+}
+
+char *pm_passes_add(Passes *passes, const char *text, size_t *index) {
+  *index = passes->pipelines.size();
+  return message(passes->builder.parsePassPipeline(passes->pipelines.emplace_back(), text));
+}
+
+void pm_passes_run(Passes *passes, size_t index, Function *function) {
+  passes->pipelines[index].run(*function, passes->functions);
+}
+
+void pm_passes_forget(Passes *passes, Function *function) { passes->functions.clear(*function, ""); }
+
+TargetLibraryInfo *pm_library(Passes *passes, Function *function) {
+  return &passes->functions.getResult<TargetLibraryAnalysis>(*function);
+}
+
+bool pm_library_knows(TargetLibraryInfo *library, const char *name, size_t length) {
+  LibFunc function;
+  return library->getLibFunc(StringRef(name, length), function);
+}
+
+Constant *pm_fold(TargetLibraryInfo *library, Instruction *inst) {
+  return ConstantFoldInstruction(inst, inst->getDataLayout(), library);
+}
+
+bool pm_is_dead(TargetLibraryInfo *library, Instruction *inst) { return isInstructionTriviallyDead(inst, library); }
+
+Emitter *pm_emitter_new(TargetMachine *machine) {
+  auto *emitter = new Emitter;
+  emitter->passes.add(new TargetLibraryInfoWrapperPass(machine->getTargetTriple()));
+  machine->addPassesToEmitFile(emitter->passes, emitter->stream, nullptr, CodeGenFileType::ObjectFile);
+  return emitter;
+}
+
+void pm_emitter_free(Emitter *emitter) { delete emitter; }
+
+const char *pm_emit(Emitter *emitter, Module *module, size_t *length) {
+  emitter->bytes.clear();
+  emitter->passes.run(*module);
+  *length = emitter->bytes.size();
+  return emitter->bytes.data();
+}
+}

@@ -1,0 +1,101 @@
+//! LLVM types.
+
+use std::ffi::CString;
+use std::ptr::{NonNull, null_mut};
+
+use llvm_sys::core::*;
+use llvm_sys::prelude::{LLVMContextRef, LLVMTypeRef};
+use llvm_sys::{LLVMType, LLVMTypeKind as Kind};
+
+use super::ffi;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct Type(NonNull<LLVMType>);
+
+impl Type {
+    pub(super) fn new(raw: LLVMTypeRef) -> Self {
+        Self(NonNull::new(raw).expect("LLVM returned no type"))
+    }
+
+    pub(super) fn raw(self) -> LLVMTypeRef {
+        self.0.as_ptr()
+    }
+
+    pub(super) fn context(self) -> LLVMContextRef {
+        llvm!(LLVMGetTypeContext(self.raw()))
+    }
+
+    fn kind(self) -> Kind {
+        llvm!(LLVMGetTypeKind(self.raw()))
+    }
+
+    pub fn integer_width(self) -> Option<u32> {
+        (self.kind() == Kind::LLVMIntegerTypeKind).then(|| llvm!(LLVMGetIntTypeWidth(self.raw())))
+    }
+
+    pub fn is_function(self) -> bool {
+        self.kind() == Kind::LLVMFunctionTypeKind
+    }
+
+    pub fn is_vector(self) -> bool {
+        matches!(self.kind(), Kind::LLVMVectorTypeKind | Kind::LLVMScalableVectorTypeKind)
+    }
+
+    /// The types that this one is made of.
+    pub fn parts(self) -> Vec<Self> {
+        let mut parts = vec![null_mut(); llvm!(LLVMGetNumContainedTypes(self.raw())) as usize];
+        llvm!(LLVMGetSubtypes(self.raw(), parts.as_mut_ptr()));
+        parts.into_iter().map(Self::new).collect()
+    }
+
+    /// Whether it is a struct that has an identity of its own, but no name.
+    pub fn is_anonymous_struct(self) -> bool {
+        self.struct_name().is_some_and(<[u8]>::is_empty)
+    }
+
+    fn struct_name<'a>(self) -> Option<&'a [u8]> {
+        let named = self.kind() == Kind::LLVMStructTypeKind && llvm!(LLVMIsLiteralStruct(self.raw())) == 0;
+        named.then(|| ffi::text(llvm!(LLVMGetStructName(self.raw()))))
+    }
+
+    /// The bitcode reader adds a suffix to a struct whose name is taken. This gives the type that took it.
+    pub(super) fn before_renaming(self) -> Self {
+        let (raw, context) = (self.raw(), self.context());
+        if let Some(name) = self.struct_name() {
+            let stem = &name[..name.iter().rposition(|letter| *letter == b'.').unwrap_or(name.len())];
+            let stem = CString::new(stem).unwrap_or_default();
+            return NonNull::new(llvm!(LLVMGetTypeByName2(context, stem.as_ptr()))).map_or(self, Self);
+        }
+        let mut parts: Vec<_> = self.parts().into_iter().map(|part| part.before_renaming().raw()).collect();
+        let (start, count) = (parts.as_mut_ptr(), parts.len() as u32);
+        Self::new(llvm!(match self.kind() {
+            Kind::LLVMArrayTypeKind => LLVMArrayType2(*start, LLVMGetArrayLength2(raw)),
+            Kind::LLVMStructTypeKind =>
+                LLVMStructTypeInContext(context, start, count, LLVMIsPackedStruct(raw)),
+            Kind::LLVMFunctionTypeKind =>
+                LLVMFunctionType(*start, start.add(1), count - 1, LLVMIsFunctionVarArg(raw)),
+            _ => raw,
+        }))
+    }
+
+    /// What sets it apart from other types with the same parts: its kind, one number and a name.
+    pub fn details(self) -> (u64, u64, Vec<u8>) {
+        let (raw, kind) = (self.raw(), self.kind());
+        let (number, name) = llvm!(match kind {
+            Kind::LLVMIntegerTypeKind => (LLVMGetIntTypeWidth(raw).into(), Vec::new()),
+            Kind::LLVMPointerTypeKind => (LLVMGetPointerAddressSpace(raw).into(), Vec::new()),
+            Kind::LLVMArrayTypeKind => (LLVMGetArrayLength2(raw), Vec::new()),
+            Kind::LLVMFunctionTypeKind => (LLVMIsFunctionVarArg(raw) as u64, Vec::new()),
+            Kind::LLVMStructTypeKind => {
+                let flags =
+                    LLVMIsPackedStruct(raw) | LLVMIsOpaqueStruct(raw) << 1 | LLVMIsLiteralStruct(raw) << 2;
+                (flags as u64, self.struct_name().unwrap_or_default().to_vec())
+            }
+            Kind::LLVMTargetExtTypeKind => (0, ffi::message(LLVMPrintTypeToString(raw)).into_bytes()),
+            _ if self.is_vector() => (LLVMGetVectorSize(raw).into(), Vec::new()),
+            _ => (0, Vec::new()),
+        });
+        (kind as u64, number, name)
+    }
+}

@@ -1,0 +1,147 @@
+//! Evaluates episodes one whole module at a time, by the steps that [`crate::reference`] defines.
+//!
+//! With reuse, it remembers steps and measurements by state id. Without, it does every step and every
+//! measurement afresh, which makes it the oracle for all shortcuts.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use phasemill_schema::action::Action;
+use phasemill_schema::activity::{Attempt, Stage};
+use phasemill_schema::config::Measure;
+use phasemill_schema::engine::{Format, Replay, ReplayStep, Replayed};
+use phasemill_schema::id::StateId;
+use phasemill_schema::job::Episode;
+use phasemill_schema::observation::Measurements;
+use phasemill_schema::outcome::{Failure, Report, Trace};
+use phasemill_schema::program::Program;
+use rustc_hash::FxHashMap;
+
+use crate::llvm::Names;
+use crate::measure::Meter;
+use crate::reference::{Patches, State};
+use crate::watch::{Watch, verdict};
+
+/// The most bitcode to remember.
+const MEMO_BYTES: usize = 256 << 20;
+
+type Step = (Rc<State>, Rc<Patches>);
+
+#[derive(Default)]
+struct Memo {
+    states: FxHashMap<StateId, Rc<State>>,
+    steps: FxHashMap<(StateId, String), Result<Step, Failure>>,
+    measured: FxHashMap<StateId, Result<Measurements, Failure>>,
+    /// By the state after the finish, which many states share.
+    finished: FxHashMap<StateId, Measurements>,
+    bytes: usize,
+}
+
+pub struct Modules {
+    meter: Meter,
+    start: Rc<State>,
+    memo: Memo,
+}
+
+impl Modules {
+    pub fn new(program: Arc<Program>, measure: Measure, names: Names) -> anyhow::Result<Self> {
+        let start = Rc::new(State::read(&program.module.bitcode, names)?);
+        Ok(Self { meter: Meter::new(program, measure), start, memo: Memo::default() })
+    }
+
+    fn forget_if_due(&mut self) {
+        if !self.meter.measure.reuse || self.memo.bytes > MEMO_BYTES {
+            self.memo = Memo::default();
+        }
+    }
+
+    fn step(&mut self, watch: &Watch, state: &State, number: u16, action: &Action) -> anyhow::Result<Step> {
+        self.forget_if_due();
+        let key = (state.id, action.name.clone());
+        if let Some(known) = self.memo.steps.get(&key) {
+            return Ok(known.clone()?);
+        }
+        let step = watch.attempt(Attempt { stage: Stage::Pass, state: state.id, action: number }, || {
+            Ok(match action.deterministic {
+                true => (state.apply(&self.meter.passes, action)?, Patches::new()),
+                false => state.apply_and_record(&self.meter.passes, action)?,
+            })
+        });
+        let step = verdict(step)?.map(|(next, patches)| {
+            let next = self.memo.states.entry(next.id).or_insert_with(|| {
+                self.memo.bytes += next.bitcode.len();
+                Rc::new(next)
+            });
+            (next.clone(), Rc::new(patches))
+        });
+        Ok(self.memo.steps.entry(key).or_insert(step).clone()?)
+    }
+
+    fn measure_afresh(&mut self, watch: &Watch, state: &State) -> anyhow::Result<Measurements> {
+        let (costs, counts) = match self.meter.finish(watch, state)? {
+            None => self.meter.costs(watch, state)?,
+            Some(finished) => match self.memo.finished.get(&finished.id) {
+                Some(costs) => (costs.clone(), None),
+                None => {
+                    let (costs, _) = self.meter.costs(watch, &finished)?;
+                    (self.memo.finished.entry(finished.id).or_insert(costs).clone(), None)
+                }
+            },
+        };
+        self.meter.features(watch, state, costs, counts)
+    }
+
+    fn measure(&mut self, watch: &Watch, state: &State) -> anyhow::Result<Measurements> {
+        self.forget_if_due();
+        if let Some(known) = self.memo.measured.get(&state.id) {
+            return Ok(known.clone()?);
+        }
+        let measured = verdict(self.measure_afresh(watch, state))?;
+        Ok(self.memo.measured.entry(state.id).or_insert(measured).clone()?)
+    }
+
+    pub fn episode(
+        &mut self,
+        watch: &Watch,
+        actions: &[Action],
+        episode: &Episode,
+    ) -> anyhow::Result<Report> {
+        let (mut report, mut trace) = (Report::default(), Trace::default());
+        let mut walk = || {
+            let mut state = self.start.clone();
+            report.states.insert(state.id, self.measure(watch, &state)?);
+            for (step, &number) in (1..).zip(&episode.actions) {
+                let (next, patches) = self.step(watch, &state, number, &actions[usize::from(number)])?;
+                report.states.insert(next.id, self.measure(watch, &next)?);
+                report.patches.extend(Patches::clone(&patches));
+                trace.patches.extend(patches.keys().map(|patch| (step, *patch)));
+                trace.states.push(next.id);
+                state = next;
+            }
+            Ok(())
+        };
+        trace.failure = verdict(walk())?.err();
+        report.traces.insert(episode.number, trace);
+        Ok(report)
+    }
+
+    pub fn replay(&mut self, watch: &Watch, replay: &Replay) -> anyhow::Result<Replayed> {
+        let mut state = self.start.clone();
+        for (number, step) in (0..).zip(&replay.steps) {
+            state = match step {
+                ReplayStep::Apply(action) => self.step(watch, &state, number, action)?.0,
+                ReplayStep::Restore(patches) => Rc::new(state.restore(patches)?),
+            };
+        }
+        let emitted = replay.emit.map(|format| match format {
+            Format::Bc => Ok(state.bitcode.clone()),
+            Format::Ll => Ok(state.module()?.text()),
+            Format::Obj => {
+                let attempt = Attempt { stage: Stage::Build, state: state.id, action: 0 };
+                watch.attempt(attempt, || Ok(self.meter.sizer.object(state.module()?)?))
+            }
+        });
+        let emitted = emitted.transpose()?.map(Into::into);
+        Ok(Replayed { state: state.id, measurements: verdict(self.measure(watch, &state))?, emitted })
+    }
+}

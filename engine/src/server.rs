@@ -1,0 +1,137 @@
+//! The main loop of an engine child. [`phasemill_schema::engine`] describes the conversation.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use anyhow::Context;
+use phasemill_schema::action::{Action, CONSTPROP};
+use phasemill_schema::activity::Stage;
+use phasemill_schema::config::Measure;
+use phasemill_schema::engine::{Evaluation, Replay, Request, Response, Route};
+use phasemill_schema::program::Program;
+use phasemill_schema::wire;
+
+use crate::functions::Functions;
+use crate::import;
+use crate::llvm::{Names, Passes};
+use crate::modules::Modules;
+use crate::watch::{Watch, verdict};
+
+/// What is remembered of one program between jobs, for as long as they ask for the same work.
+struct Session {
+    actions: Vec<Action>,
+    measure: Measure,
+    /// The inner `None` means that the fast path cannot serve this program.
+    functions: Option<Option<Functions>>,
+    modules: Option<Modules>,
+}
+
+struct Server {
+    output: File,
+    watch: Watch,
+    program: Option<Arc<Program>>,
+    session: Option<Session>,
+}
+
+fn send(mut output: &File, response: &Response) -> io::Result<()> {
+    let bytes = wire::encode(response);
+    output.write_all(&[&(bytes.len() as u32).to_le_bytes(), &bytes[..]].concat())
+}
+
+impl Server {
+    fn program(&self) -> anyhow::Result<Arc<Program>> {
+        self.program.clone().context("no program is open")
+    }
+
+    fn evaluate(
+        &mut self,
+        Evaluation { route, actions, episodes, measure, fatal }: Evaluation,
+    ) -> anyhow::Result<()> {
+        self.watch.fatal = fatal;
+        let program = self.program()?;
+        // An error leaves no session behind, since it may have struck in the middle of a change.
+        let kept =
+            self.session.take().filter(|session| session.actions == actions && session.measure == measure);
+        let mut session = kept.unwrap_or(Session { actions, measure, functions: None, modules: None });
+        match route {
+            Route::Functions => {
+                let functions = match &mut session.functions {
+                    Some(functions) => functions,
+                    vacant => vacant.insert(Functions::new(
+                        &self.watch,
+                        &program,
+                        &session.actions,
+                        &session.measure,
+                    )?),
+                };
+                match functions
+                    .as_mut()
+                    .map(|functions| functions.evaluate(&self.watch, &episodes))
+                    .transpose()?
+                    .flatten()
+                {
+                    Some(report) => send(&self.output, &Response::Partial(report))?,
+                    None => *functions = None,
+                }
+                session.functions.take_if(|functions| functions.as_ref().is_some_and(Functions::is_spent));
+            }
+            Route::Modules => {
+                let modules = match &mut session.modules {
+                    Some(modules) => modules,
+                    vacant => vacant.insert(Modules::new(program, session.measure.clone(), Names::Discard)?),
+                };
+                for episode in &episodes {
+                    send(
+                        &self.output,
+                        &Response::Partial(modules.episode(&self.watch, &session.actions, episode)?),
+                    )?;
+                }
+            }
+        }
+        self.session = Some(session);
+        Ok(())
+    }
+
+    fn replay(&mut self, replay: &Replay) -> anyhow::Result<Response> {
+        self.watch.fatal = replay.fatal.clone();
+        let names = if replay.emit.is_some() { Names::Keep } else { Names::Discard };
+        let mut modules = Modules::new(self.program()?, replay.measure.clone(), names)?;
+        Ok(Response::Replayed(verdict(modules.replay(&self.watch, replay))?.map(Box::new)))
+    }
+
+    fn answer(&mut self, request: Request) -> anyhow::Result<Response> {
+        self.watch.note(Stage::Other, 0);
+        match request {
+            Request::Load(files) => return import::load(&files).map(Response::Loaded),
+            Request::Trial { bitcode, inputs, expected, limits } => {
+                return import::trial(&bitcode, &inputs, &expected, limits).map(Response::Tried);
+            }
+            Request::Replay(replay) => return self.replay(&replay),
+            Request::Check(action) if action.pipeline == CONSTPROP => {}
+            Request::Check(action) => {
+                Passes::default().check(&action.pipeline).map_err(anyhow::Error::msg)?
+            }
+            Request::Open(program) => (self.session, self.program) = (None, Some(program)),
+            Request::Evaluate(evaluation) => self.evaluate(evaluation)?,
+        }
+        Ok(Response::Done)
+    }
+}
+
+/// Answers requests until standard input ends. The working folder is this process's own to write in.
+pub fn serve() -> anyhow::Result<()> {
+    // Some passes print, so the conversation moves off standard output.
+    let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    nix::unistd::dup2_stdout(io::stderr())?;
+    let mut server = Server { output, watch: Watch::open()?, program: None, session: None };
+    let mut length = [0; 4];
+    while io::stdin().read_exact(&mut length).is_ok() {
+        let mut bytes = vec![0; u32::from_le_bytes(length) as usize];
+        io::stdin().read_exact(&mut bytes)?;
+        let response = server.answer(wire::decode(&bytes)?);
+        send(&server.output, &response.unwrap_or_else(|error| Response::Refused(format!("{error:#}"))))?;
+    }
+    Ok(())
+}

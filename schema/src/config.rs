@@ -1,0 +1,130 @@
+//! Everything that decides a run's rows. It is stored with the run, as JSON.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, VariantNames};
+
+use crate::action::{Action, ActionError, Baselines, Space};
+use crate::observation::Observation;
+
+/// The most steps in an episode.
+pub const MAX_LENGTH: u16 = 10_000;
+
+/// The most episodes of one program in one run.
+pub const MAX_EPISODES: u32 = 2_000_000_000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunConfig {
+    pub episodes: u32,
+    pub length: u16,
+    pub seed: u64,
+    pub policy: Policy,
+    pub space: Space,
+    /// Actions that the policy never picks. The others keep their numbers.
+    pub without: BTreeSet<String>,
+    pub reward: Observation,
+    pub measure: Measure,
+    pub baselines: Baselines,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumString, VariantNames)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Policy {
+    /// Each step picks any action, uniformly.
+    Random,
+    /// Each step picks, uniformly, an action that the episode has not used.
+    NoRepeat,
+}
+
+/// How states are reached and measured.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Measure {
+    /// In a run this includes the reward.
+    pub observe: BTreeSet<Observation>,
+    /// Applied to a copy of each state. Costs are measured after it, and features before.
+    pub finish: Vec<Action>,
+    pub limits: Limits,
+    /// False keeps to the reference path and reads no cache.
+    pub reuse: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    /// CPU seconds for one action, or for one code generation.
+    pub pass_seconds: f64,
+    /// Resident memory of the process that runs LLVM.
+    pub pass_memory_mib: u64,
+    /// CPU seconds for one run of a program. See also [`crate::program::Reference::time_limit`].
+    pub run_seconds: f64,
+    /// The heap of a running program.
+    pub run_memory_mib: u64,
+    /// A running program's standard output, and all that it writes to files.
+    pub output_mib: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            pass_seconds: 120.0,
+            pass_memory_mib: 4096,
+            run_seconds: 10.0,
+            run_memory_mib: 1024,
+            output_mib: 64,
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error(transparent)]
+    Action(#[from] ActionError),
+    #[error(
+        "`{0}` is not a cost, so it cannot be the reward; use ir-count, text-size, executed or est-cycles"
+    )]
+    NotACost(Observation),
+    #[error("--without leaves no action to pick")]
+    NoActions,
+    #[error("the no-repeat policy cannot fill {length} steps from {actions} actions")]
+    TooFewActions { length: u16, actions: usize },
+}
+
+impl RunConfig {
+    /// The numbers of the actions that the policy picks from.
+    pub fn choices(&self) -> Vec<u16> {
+        let numbered = (0..).zip(&self.space.actions);
+        numbered.filter(|(_, action)| !self.without.contains(&action.name)).map(|(index, _)| index).collect()
+    }
+
+    pub fn check(&self) -> Result<(), ConfigError> {
+        for name in &self.without {
+            self.space.index(name)?;
+        }
+        let (length, actions) = (self.length, self.choices().len());
+        if !self.reward.is_cost() {
+            Err(ConfigError::NotACost(self.reward))
+        } else if actions == 0 {
+            Err(ConfigError::NoActions)
+        } else if self.policy == Policy::NoRepeat && usize::from(length) > actions {
+            Err(ConfigError::TooFewActions { length, actions })
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Measure {
+    /// Observes the state itself, with no finish.
+    pub fn plain(observe: impl IntoIterator<Item = Observation>, limits: Limits) -> Self {
+        Self { observe: observe.into_iter().collect(), finish: Vec::new(), limits, reuse: true }
+    }
+
+    pub fn wants(&self, observation: Observation) -> bool {
+        self.observe.contains(&observation)
+    }
+
+    pub fn runs_program(&self) -> bool {
+        self.observe.iter().any(|observation| observation.runs_program())
+    }
+}

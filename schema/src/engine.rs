@@ -1,0 +1,97 @@
+//! What a supervisor and its engine child say to each other, over the child's standard input and output.
+//!
+//! Each message is a 32-bit little-endian length and then that many bytes of [`crate::wire`]. A request is
+//! answered by any number of [`Response::Partial`] and then one other response.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use strum::{Display, EnumString, VariantNames};
+
+use crate::action::Action;
+use crate::activity::Attempt;
+use crate::config::{Limits, Measure};
+use crate::id::StateId;
+use crate::job::Episode;
+use crate::observation::Measurements;
+use crate::outcome::{Failure, Patch, Report};
+use crate::program::{Expected, Inputs, Program, Reference, StartModule};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Links and cleans modules, each given by file name and as IR text or bitcode. Answered by `Loaded`.
+    Load(Vec<(String, ByteBuf)>),
+    /// Runs a start module twice. Answered by `Tried`.
+    Trial { bitcode: ByteBuf, inputs: Inputs, expected: Expected, limits: Limits },
+    /// Parses an action's pipeline. Answered by `Done`.
+    Check(Action),
+    /// Sets the program of the requests below. Answered by `Done`.
+    Open(Arc<Program>),
+    /// Answered by `Done`, after the reports.
+    Evaluate(Evaluation),
+    /// Answered by `Replayed`.
+    Replay(Replay),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Response {
+    Loaded(StartModule),
+    Tried(Reference),
+    Partial(Report),
+    Replayed(Result<Box<Replayed>, Failure>),
+    Done,
+    /// The request cannot be served, for this reason. That is never a step's result.
+    Refused(String),
+}
+
+/// Attempts that have already ended two engines. They are not made again, and fail as given.
+pub type Fatal = Vec<(Attempt, Failure)>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Evaluation {
+    pub route: Route,
+    pub actions: Vec<Action>,
+    pub episodes: Vec<Episode>,
+    pub measure: Measure,
+    pub fatal: Fatal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Route {
+    /// The fast path. It leaves out of its report every episode that fails or that it cannot do exactly.
+    Functions,
+    /// The reference path. It reports every episode.
+    Modules,
+}
+
+/// One sequence of steps, of which only the last state is measured.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Replay {
+    pub steps: Vec<ReplayStep>,
+    pub measure: Measure,
+    pub emit: Option<Format>,
+    pub fatal: Fatal,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ReplayStep {
+    Apply(Action),
+    /// Stands in for a nondeterministic action with the code that it once gave.
+    Restore(Vec<Patch>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Replayed {
+    pub state: StateId,
+    pub measurements: Result<Measurements, Failure>,
+    pub emitted: Option<ByteBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
+pub enum Format {
+    Ll,
+    Bc,
+    Obj,
+}

@@ -1,0 +1,105 @@
+//! A program: an unoptimised module and, if it can run, how.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::Toolchain;
+use crate::config::Limits;
+use crate::id::{ProgramId, StateId, digest};
+
+/// The most bytes of a program's modules and inputs together.
+pub const MAX_PROGRAM_BYTES: u64 = 256 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Program {
+    pub id: ProgramId,
+    pub module: StartModule,
+    pub inputs: Inputs,
+    /// What the start state does, or why the program is not runnable.
+    pub reference: Result<Reference, String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StartModule {
+    pub bitcode: ByteBuf,
+    pub state: StateId,
+    pub ir_count: u64,
+}
+
+/// A program as it was found, before an engine has looked at it.
+#[derive(Clone, Debug)]
+pub struct Draft {
+    /// IR text or bitcode, by file name.
+    pub modules: Vec<(String, ByteBuf)>,
+    pub inputs: Inputs,
+    pub expected: Expected,
+    /// Why it cannot run, if that is already clear.
+    pub obstacle: Option<String>,
+}
+
+/// All that a running program can see.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inputs {
+    pub args: Vec<String>,
+    pub stdin: ByteBuf,
+    /// By path, relative to the program's working folder.
+    pub files: BTreeMap<String, ByteBuf>,
+    /// Shared libraries, by the names that the dynamic loader knows, such as `libz.so.1`.
+    pub libraries: Vec<String>,
+}
+
+/// What a program's author says that it does.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Expected {
+    pub stdout: Option<ByteBuf>,
+    pub exit_code: u8,
+}
+
+/// What the start state did at import. Every other state has to behave the same.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reference {
+    pub behaviour: Behaviour,
+    pub executed: u64,
+    /// Its two runs gave the same output from different counts.
+    pub noisy: bool,
+    pub cpu_seconds: f64,
+    /// Functions that run long enough to repay an optimising code generator.
+    pub hot_functions: Vec<String>,
+}
+
+/// The visible result of a run that ended by itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Behaviour {
+    pub exit_code: u8,
+    pub stdout_bytes: u64,
+    /// Hexadecimal digests of standard output, and of the files that the run wrote or removed.
+    pub stdout: String,
+    pub files: String,
+}
+
+impl Reference {
+    /// How long a state may run: no order of passes slows a correct program fiftyfold.
+    pub fn time_limit(&self, limits: &Limits) -> Duration {
+        Duration::from_secs_f64(limits.run_seconds.min(0.25 + 50.0 * self.cpu_seconds))
+    }
+}
+
+impl ProgramId {
+    pub fn of(toolchain: &Toolchain, state: StateId, inputs: &Inputs, expected: &Expected) -> Self {
+        let files = inputs.files.iter().flat_map(|(path, content)| [path.as_bytes(), content]);
+        let parts = [
+            digest([toolchain.to_string()]),
+            state.0,
+            digest(&inputs.args),
+            digest([&inputs.stdin]),
+            digest(files),
+            digest(&inputs.libraries),
+            digest(&expected.stdout),
+            expected.exit_code.into(),
+        ];
+        Self(digest(parts.map(u128::to_le_bytes)))
+    }
+}

@@ -1,0 +1,56 @@
+//! The encoding of messages: a version byte, then bincode. It is never used for stored data.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const VERSION: u8 = 1;
+
+/// The longest message. Decoding also refuses to allocate more than this.
+pub const MAX_BYTES: usize = 1 << 30;
+
+#[derive(Debug, thiserror::Error)]
+pub enum WireError {
+    #[error("the message is not of version {VERSION}")]
+    Version,
+    #[error("the message is corrupt: {0}")]
+    Corrupt(#[from] bincode::error::DecodeError),
+    #[error("the message has {0} bytes after its end")]
+    Trailing(usize),
+}
+
+fn config() -> impl bincode::config::Config {
+    bincode::config::standard().with_limit::<MAX_BYTES>()
+}
+
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    let mut bytes = vec![VERSION];
+    bincode::serde::encode_into_std_write(message, &mut bytes, config())
+        .expect("every message can be encoded");
+    bytes
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, WireError> {
+    let body = bytes.strip_prefix(&[VERSION]).ok_or(WireError::Version)?;
+    match bincode::serde::decode_from_slice(body, config())? {
+        (message, read) if read == body.len() => Ok(message),
+        (_, read) => Err(WireError::Trailing(body.len() - read)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::{Episode, Job};
+
+    #[test]
+    fn only_a_whole_message_of_this_version_decodes() {
+        let job = Job { id: 7, episodes: vec![Episode { number: 3, actions: vec![4, 26] }] };
+        let bytes = encode(&job);
+        assert_eq!(decode::<Job>(&bytes).unwrap(), job);
+        for end in 0..bytes.len() {
+            assert!(decode::<Job>(&bytes[..end]).is_err());
+        }
+        assert!(matches!(decode::<Job>(&[&bytes[..], &[0]].concat()), Err(WireError::Trailing(1))));
+        assert!(matches!(decode::<Job>(&[&[2], &bytes[1..]].concat()), Err(WireError::Version)));
+    }
+}

@@ -1,0 +1,5 @@
+//! The migrations are embedded, so a change to them has to rebuild the crate.
+
+fn main() {
+    println!("cargo::rerun-if-changed=../migrations");
+}

@@ -1,0 +1,106 @@
+//! Postgres, the source of truth. Every write here is one transaction, and may safely be repeated.
+
+/// The text of a statement in the `sql` folder.
+macro_rules! sql {
+    ($name:literal) => {
+        include_str!(concat!("../../sql/", $name, ".sql"))
+    };
+}
+
+mod jobs;
+mod migrate;
+mod processes;
+mod programs;
+mod query;
+mod record;
+mod runs;
+mod states;
+
+use std::time::Duration;
+
+use anyhow::Context;
+pub use jobs::{Claim, Lease, Pending, Slice, Slot};
+use phasemill_schema::Toolchain;
+pub use processes::{Capacity, ProcessId, Role};
+pub use programs::Member;
+pub use query::{Column, Piece};
+pub use record::BaselineCosts;
+pub use runs::{Best, Progress, RunKey};
+pub use sqlx::Error as DatabaseError;
+use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
+use sqlx::{ConnectOptions, Connection, PgPool};
+pub use states::Recipe;
+
+/// How long a process keeps a run or a job without renewing its hold.
+pub const LEASE: Duration = Duration::from_secs(15);
+
+/// Notified whenever a run is created or makes progress.
+const CHANNEL: &str = "phasemill";
+
+#[derive(Clone)]
+pub struct Store {
+    pool: PgPool,
+    toolchain: Toolchain,
+}
+
+impl Store {
+    /// `toolchain` is this process's own. It sees only the work that it can do.
+    pub async fn connect(url: &str, toolchain: Toolchain) -> anyhow::Result<Self> {
+        let options: PgConnectOptions = url.parse().context("the database URL is malformed")?;
+        let options = options.application_name("phasemill").disable_statement_logging();
+        // A pool would retry in silence, and then report only that it had timed out.
+        let place = format!("{}:{}", options.get_host(), options.get_port());
+        let first = tokio::time::timeout(LEASE, options.connect()).await.map_err(anyhow::Error::from);
+        first
+            .and_then(|first| Ok(first?))
+            .with_context(|| format!("cannot connect to Postgres at {place}"))?
+            .close()
+            .await?;
+        Ok(Self { pool: PgPoolOptions::new().max_connections(8).connect_lazy_with(options), toolchain })
+    }
+
+    pub fn toolchain(&self) -> &Toolchain {
+        &self.toolchain
+    }
+
+    pub fn changes(&self) -> Changes {
+        Changes { pool: self.pool.clone(), listener: None }
+    }
+
+    /// The name of the queue for this database and toolchain.
+    pub async fn queue_name(&self) -> anyhow::Result<String> {
+        let id: String =
+            sqlx::query_scalar("SELECT store.hex(id) FROM store.installation").fetch_one(&self.pool).await?;
+        Ok(format!("phasemill.{id:.12}.{}", self.toolchain))
+    }
+}
+
+/// Hints that something has happened to a run. Notifications can be lost, so callers also poll.
+pub struct Changes {
+    pool: PgPool,
+    listener: Option<PgListener>,
+}
+
+impl Changes {
+    async fn next(&mut self) -> sqlx::Result<()> {
+        let Some(listener) = &mut self.listener else {
+            // Whatever happened before now was missed, so starting to listen counts as a change.
+            let mut listener = PgListener::connect_with(&self.pool).await?;
+            listener.listen(CHANNEL).await?;
+            self.listener = Some(listener);
+            return Ok(());
+        };
+        listener.recv().await?;
+        while listener.next_buffered().is_some() {}
+        Ok(())
+    }
+
+    /// Returns at the next hint, or after `patience`.
+    pub async fn wait(&mut self, patience: Duration) {
+        if let Ok(Err(error)) = tokio::time::timeout(patience, self.next()).await {
+            tracing::debug!(%error, "cannot listen for changes");
+            self.listener = None;
+            tokio::time::sleep(patience).await;
+        }
+    }
+}

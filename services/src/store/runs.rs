@@ -1,0 +1,115 @@
+//! Creating runs and following them.
+
+use anyhow::Context;
+use phasemill_schema::config::RunConfig;
+use sqlx::Row;
+use sqlx::types::{Json, Uuid};
+
+use super::{CHANNEL, LEASE, Member, ProcessId, Store};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::Type)]
+#[sqlx(transparent)]
+pub struct RunKey(pub(super) i32);
+
+#[derive(sqlx::FromRow)]
+pub struct Progress {
+    pub key: RunKey,
+    pub name: String,
+    status: String,
+    /// Why the run is parked.
+    pub error: Option<String>,
+    pub toolchain: String,
+    pub episodes: i64,
+    pub episodes_done: i64,
+    pub steps_done: i64,
+    pub failures: i64,
+    #[sqlx(json)]
+    pub config: RunConfig,
+}
+
+impl Progress {
+    pub fn is_running(&self) -> bool {
+        self.status == "running"
+    }
+}
+
+/// The best that a run has found for one program.
+#[derive(sqlx::FromRow)]
+pub struct Best {
+    pub program: String,
+    pub start_cost: Option<i64>,
+    pub o3_cost: Option<i64>,
+    pub best_cost: Option<i64>,
+    pub best_actions: Option<Vec<String>>,
+}
+
+impl Store {
+    /// Returns the run's name. With a `coordinator`, no other can take the run before that one starts.
+    pub async fn create_run(
+        &self,
+        name: Option<&str>,
+        config: &RunConfig,
+        programs: &[Member],
+        coordinator: Option<ProcessId>,
+    ) -> anyhow::Result<String> {
+        loop {
+            let created = sqlx::query(sql!("create_run"))
+                .bind(name)
+                .bind(Json(config))
+                .bind(config.space.actions.iter().map(|action| &*action.name).collect::<Vec<_>>())
+                .bind(&self.toolchain.llvm_version)
+                .bind(self.toolchain.to_string())
+                .bind(programs.iter().map(|program| &*program.name).collect::<Vec<_>>())
+                .bind(programs.iter().map(|program| Uuid::from_u128(program.id.0)).collect::<Vec<_>>())
+                .bind(coordinator)
+                .bind(LEASE)
+                .bind(CHANNEL)
+                .fetch_optional(&self.pool)
+                .await?;
+            match created {
+                Some(run) => return Ok(run.try_get("name")?),
+                // A made-up name comes from the clock, so it is free a moment later.
+                None => self.check_name_is_free(name).await?,
+            }
+        }
+    }
+
+    pub async fn check_name_is_free(&self, name: Option<&str>) -> anyhow::Result<()> {
+        let Some(name) = name else { return Ok(()) };
+        let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM store.run WHERE name = $1)");
+        let taken: bool = query.bind(name).fetch_one(&self.pool).await?;
+        anyhow::ensure!(
+            !taken,
+            "there is already a run called `{name}`; choose another name, or continue it with `phasemill resume`"
+        );
+        Ok(())
+    }
+
+    pub async fn progress(&self, name: &str) -> anyhow::Result<Progress> {
+        let progress = sqlx::query_as(sql!("progress")).bind(name).fetch_optional(&self.pool).await?;
+        progress.with_context(|| format!("there is no run called `{name}` (`phasemill status` lists them)"))
+    }
+
+    /// Lets a parked run go on.
+    pub async fn resume(&self, run: RunKey) -> anyhow::Result<()> {
+        sqlx::query(sql!("resume")).bind(run).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn config(&self, run: RunKey) -> anyhow::Result<RunConfig> {
+        let query = sqlx::query_scalar("SELECT config FROM store.run WHERE key = $1").bind(run);
+        let Json(config) = query.fetch_one(&self.pool).await?;
+        Ok(config)
+    }
+
+    pub async fn best(&self, run: &str, limit: i64) -> anyhow::Result<Vec<Best>> {
+        let query = sqlx::query_as("SELECT * FROM run_programs WHERE run = $1 ORDER BY program LIMIT $2");
+        Ok(query.bind(run).bind(limit).fetch_all(&self.pool).await?)
+    }
+
+    /// How many episodes ended with each status other than `ok`.
+    pub async fn failures(&self, run: RunKey) -> anyhow::Result<Vec<(String, i64)>> {
+        let query = "SELECT failure, count(*) FROM store.episode WHERE run = $1 AND failure IS NOT NULL GROUP BY 1 ORDER BY 1";
+        Ok(sqlx::query_as(query).bind(run).fetch_all(&self.pool).await?)
+    }
+}

@@ -1,0 +1,237 @@
+//! Gets results out of engine children, whatever happens to them.
+//!
+//! A failure counts only once it has been seen in two processes. A death is pinned on the attempt that was
+//! under way; after the second, the next child is told to fail that attempt without making it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::{anyhow, bail};
+use phasemill_schema::Toolchain;
+use phasemill_schema::action::Action;
+use phasemill_schema::activity::{Attempt, Stage};
+use phasemill_schema::config::{Limits, Measure};
+use phasemill_schema::engine::{
+    Evaluation, Fatal, Format, Replay, ReplayStep, Replayed, Request, Response, Route,
+};
+use phasemill_schema::id::ProgramId;
+use phasemill_schema::job::Episode;
+use phasemill_schema::outcome::{Failure, Report};
+use phasemill_schema::program::{Draft, Program};
+
+use crate::child::{Child, Death};
+
+/// One core's engine. Its process starts when it is first needed, and again after each death.
+#[derive(Default)]
+pub struct Engine {
+    child: Option<Child>,
+    /// The program that the child has.
+    open: Option<ProgramId>,
+}
+
+/// The engine understood the request, and said no.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(pub String);
+
+#[derive(Default)]
+struct Suspects {
+    once: HashSet<Attempt>,
+    fatal: Fatal,
+}
+
+impl Suspects {
+    fn note(&mut self, Death { attempt, failure }: Death) -> anyhow::Result<()> {
+        if self.once.insert(attempt) {
+            return Ok(());
+        } else if attempt.stage == Stage::Other {
+            bail!("an engine keeps failing between steps: {}", failure.detail);
+        }
+        self.fatal.push((attempt, failure));
+        Ok(())
+    }
+}
+
+impl Engine {
+    pub async fn stop(&mut self) {
+        self.open = None;
+        if let Some(child) = self.child.take() {
+            child.stop().await;
+        }
+    }
+
+    /// An LLVM context only grows, so a large child is replaced between jobs.
+    pub async fn stop_if_above(&mut self, mib: u64) {
+        if self.child.as_ref().is_some_and(|child| child.resident_mib() > mib) {
+            self.stop().await;
+        }
+    }
+
+    /// Partial reports go to `report`. If the future is dropped, the child is killed.
+    async fn ask(
+        &mut self,
+        request: &Request,
+        limits: &Limits,
+        report: &mut Report,
+    ) -> anyhow::Result<Result<Response, Death>> {
+        let open = self.open.take();
+        let mut child = self.child.take().map_or_else(Child::start, Ok)?;
+        child.send(request).await;
+        loop {
+            match child.receive(limits).await? {
+                Ok(Response::Partial(partial)) => report.absorb(partial),
+                Ok(response) => {
+                    (self.child, self.open) = (Some(child), open);
+                    return match response {
+                        Response::Refused(reason) => Err(Refusal(reason).into()),
+                        response => Ok(Ok(response)),
+                    };
+                }
+                Err(death) => return Ok(Err(death)),
+            }
+        }
+    }
+
+    /// For requests that have no steps to blame: a second death is a refusal.
+    async fn ask_twice(&mut self, request: &Request, limits: &Limits) -> anyhow::Result<Response> {
+        if let Ok(response) = self.ask(request, limits, &mut Report::default()).await? {
+            return Ok(response);
+        }
+        let answer = self.ask(request, limits, &mut Report::default()).await?;
+        Ok(answer.map_err(|death| Refusal(format!("LLVM failed on it: {}", death.failure.detail)))?)
+    }
+
+    async fn open(&mut self, program: &Arc<Program>, limits: &Limits) -> anyhow::Result<()> {
+        if self.open != Some(program.id) {
+            self.ask_twice(&Request::Open(program.clone()), limits).await?;
+            self.open = Some(program.id);
+        }
+        Ok(())
+    }
+
+    /// Fails with a [`Refusal`] if LLVM does not know the action's pipeline.
+    pub async fn check(&mut self, action: &Action) -> anyhow::Result<()> {
+        self.ask_twice(&Request::Check(action.clone()), &Limits::default()).await.map(drop)
+    }
+
+    /// Makes a program of `draft`, without running it. Fails with a [`Refusal`] if its IR is bad.
+    pub async fn load(
+        &mut self,
+        draft: &mut Draft,
+        toolchain: &Toolchain,
+        limits: &Limits,
+    ) -> anyhow::Result<Program> {
+        let request = Request::Load(std::mem::take(&mut draft.modules));
+        let Response::Loaded(module) = self.ask_twice(&request, limits).await? else {
+            bail!("an engine answered out of turn")
+        };
+        let id = ProgramId::of(toolchain, module.state, &draft.inputs, &draft.expected);
+        let reason = draft.obstacle.clone().unwrap_or_else(|| "it has not been tried".to_owned());
+        Ok(Program { id, module, inputs: std::mem::take(&mut draft.inputs), reference: Err(reason) })
+    }
+
+    /// Finds out what a program that was loaded from `draft` does, or why it cannot run.
+    pub async fn trial(
+        &mut self,
+        program: &mut Program,
+        draft: Draft,
+        limits: &Limits,
+    ) -> anyhow::Result<()> {
+        if draft.obstacle.is_some() {
+            return Ok(());
+        }
+        let (bitcode, inputs) = (program.module.bitcode.clone(), program.inputs.clone());
+        program.reference = match self
+            .ask_twice(&Request::Trial { bitcode, inputs, expected: draft.expected, limits: *limits }, limits)
+            .await
+        {
+            Ok(Response::Tried(reference)) => Ok(reference),
+            Ok(_) => bail!("an engine answered out of turn"),
+            Err(error) => Err(error.downcast::<Refusal>()?.0.replace('\0', "")),
+        };
+        Ok(())
+    }
+
+    /// Evaluates `episodes`, and reports on every one.
+    pub async fn evaluate(
+        &mut self,
+        program: &Arc<Program>,
+        actions: &[Action],
+        measure: &Measure,
+        episodes: &[Episode],
+    ) -> anyhow::Result<Report> {
+        let request = |route, episodes: &[Episode], fatal: &Fatal| {
+            let (actions, episodes, measure, fatal) =
+                (actions.to_vec(), episodes.to_vec(), measure.clone(), fatal.clone());
+            Request::Evaluate(Evaluation { route, actions, episodes, measure, fatal })
+        };
+        let mut report = Report::default();
+        let mut quick = if measure.reuse { episodes.to_vec() } else { Vec::new() };
+        while !quick.is_empty() {
+            self.open(program, &measure.limits).await?;
+            match self
+                .ask(&request(Route::Functions, &quick, &Fatal::new()), &measure.limits, &mut report)
+                .await?
+            {
+                // The fast path cannot tell which episodes a death concerns, but it knows the action.
+                Err(Death { attempt: Attempt { stage: Stage::Pass, action, .. }, .. }) => {
+                    quick.retain(|episode| !episode.actions.contains(&action));
+                }
+                _ => break,
+            }
+        }
+
+        let mut slow: Vec<_> =
+            episodes.iter().filter(|episode| !report.traces.contains_key(&episode.number)).cloned().collect();
+        tracing::debug!(episodes = episodes.len(), reference = slow.len(), "evaluating");
+        let (mut suspects, mut failed_once) = (Suspects::default(), HashSet::new());
+        while !slow.is_empty() {
+            self.open(program, &measure.limits).await?;
+            let mut round = Report::default();
+            let answer = self
+                .ask(&request(Route::Modules, &slow, &suspects.fatal), &measure.limits, &mut round)
+                .await?;
+            answer.err().map_or(Ok(()), |death| suspects.note(death))?;
+            // The episode that was under way comes first next time, so it meets a process that is new.
+            slow.sort_by_key(|episode| round.traces.contains_key(&episode.number));
+            round.traces.retain(|number, trace| trace.failure.is_none() || !failed_once.insert(*number));
+            slow.retain(|episode| !round.traces.contains_key(&episode.number));
+            report.absorb(round);
+            if !slow.is_empty() {
+                self.stop().await;
+            }
+        }
+        Ok(report)
+    }
+
+    /// Takes `steps` on the reference path, and measures the state that they lead to.
+    pub async fn replay(
+        &mut self,
+        program: &Arc<Program>,
+        steps: Vec<ReplayStep>,
+        measure: Measure,
+        emit: Option<Format>,
+    ) -> anyhow::Result<Result<Replayed, Failure>> {
+        let (mut suspects, mut failed_once) = (Suspects::default(), false);
+        loop {
+            self.open(program, &measure.limits).await?;
+            let replay = Replay {
+                steps: steps.clone(),
+                measure: measure.clone(),
+                emit,
+                fatal: suspects.fatal.clone(),
+            };
+            match self.ask(&Request::Replay(replay), &measure.limits, &mut Report::default()).await? {
+                Ok(Response::Replayed(result)) => {
+                    let failed = !result.as_ref().is_ok_and(|replayed| replayed.measurements.is_ok());
+                    if !failed || std::mem::replace(&mut failed_once, true) {
+                        return Ok(result.map(|replayed| *replayed));
+                    }
+                    self.stop().await;
+                }
+                Ok(_) => return Err(anyhow!("an engine answered out of turn")),
+                Err(death) => suspects.note(death)?,
+            }
+        }
+    }
+}
