@@ -201,8 +201,8 @@ impl Graph {
                 }
             }
         }
-        for (node, incoming) in merges.into_values() {
-            let address = counters.choose_before(inst(self.nodes[node].start), incoming.into_iter());
+        for (block, (node, incoming)) in merges {
+            let address = counters.choose_in(locals[listing.first_block() + block], incoming.into_iter());
             counters.add_before(anchor(node), address, None);
         }
     }

@@ -32,9 +32,9 @@ impl Counters {
         Value::new(llvm!(LLVMConstGEP2(self.word, self.array.raw(), &mut index, 1)))
     }
 
-    /// Puts a phi before `inst` that gives, for each incoming block, the address of a counter.
-    pub fn choose_before(&self, inst: Value, incoming: impl Iterator<Item = (Value, usize)>) -> Value {
-        llvm!(LLVMPositionBuilderBefore(self.builder, inst.raw()));
+    /// Starts `block` with a phi that gives, for each incoming block, the address of a counter.
+    pub fn choose_in(&self, block: Value, incoming: impl Iterator<Item = (Value, usize)>) -> Value {
+        llvm!(LLVMPositionBuilderBefore(self.builder, LLVMGetFirstInstruction(block.raw_block())));
         let phi = llvm!(LLVMBuildPhi(self.builder, self.array.ty().raw(), UNNAMED));
         for (block, counter) in incoming {
             llvm!(LLVMAddIncoming(phi, &mut self.address(counter).raw(), &mut block.raw_block(), 1));
