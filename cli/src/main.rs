@@ -49,7 +49,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Engine => phasemill_engine::serve(),
         Command::Keep { server, home } => phasemill_services::private::keep(server, &home),
         Command::User(command) => {
-            let filter = EnvFilter::try_from_env("PHASEMILL_LOG").unwrap_or_else(|_| "warn,lapin=off,sqlx=error".into());
+            let filter = EnvFilter::try_from_env("PHASEMILL_LOG")
+                .unwrap_or_else(|_| "warn,lapin=off,sqlx=error".into());
             let colour = std::io::stderr().is_terminal();
             tracing_subscriber::fmt()
                 .with_env_filter(filter)

@@ -288,6 +288,18 @@ impl Workshop {
         Ok(body.zip(patch).filter(|_| exact).map(|(body, patch)| Transition { body, changes, patch }))
     }
 
+    /// The verifier visits every use of the function that it checks, in every version of every caller. So
+    /// the body is checked in a twin that has none.
+    fn is_valid(&self, function: Value) -> bool {
+        let twin = self.module.declare_like(function, b"");
+        function.personality().into_iter().for_each(|routine| twin.set_personality(routine));
+        function.move_body_to(twin);
+        let valid = twin.is_valid_function();
+        twin.move_body_to(function);
+        twin.erase_global();
+        valid
+    }
+
     /// Finds out which body a pass has left in the function. A new one is verified, described and compiled.
     fn identify(
         &mut self,
@@ -298,7 +310,7 @@ impl Workshop {
         self.listing.number();
         let hash = self.hasher.body(&self.listing);
         let known = function.by_hash.get(&hash).copied();
-        if known.is_none() && (self.hasher.saw_irregular() || !function.value.is_valid_function()) {
+        if known.is_none() && (self.hasher.saw_irregular() || !self.is_valid(function.value)) {
             return Ok(None);
         }
         self.listing.sort_uses();
