@@ -114,6 +114,7 @@ CREATE TABLE store.job (
     id bigint GENERATED ALWAYS AS IDENTITY CONSTRAINT job_key PRIMARY KEY,
     run integer NOT NULL CONSTRAINT job_of_run REFERENCES store.run,
     position integer NOT NULL,
+    -- A place in the order in which the coordinator hands episodes out, which is not that of their numbers.
     first_episode integer NOT NULL,
     episodes integer NOT NULL,
     worker bigint,

@@ -3,6 +3,7 @@
 //! A coordinator keeps nothing that Postgres does not have. If it dies, its leases run out and another
 //! carries on from the same place.
 
+mod order;
 mod policy;
 mod slicing;
 
@@ -64,7 +65,7 @@ impl Coordinator {
                 jobs.extend(self.new_jobs(lease, config, cores, share - lease.in_flight).await?);
             }
             for job in jobs {
-                let episodes = policy::episodes(config, &job.program, job.numbers());
+                let episodes = order::episodes(config, &job.program, job.ranks());
                 self.publisher.publish(Job { id: job.id, episodes }).await?;
             }
         }

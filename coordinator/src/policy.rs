@@ -26,7 +26,7 @@ pub fn episodes(config: &RunConfig, program: &str, numbers: impl Iterator<Item =
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use std::collections::BTreeSet;
 
     use phasemill_schema::action::Space;
@@ -35,7 +35,7 @@ mod tests {
 
     use super::*;
 
-    fn config(policy: Policy, length: u16, seed: u64) -> RunConfig {
+    pub fn config(policy: Policy, length: u16, seed: u64) -> RunConfig {
         RunConfig {
             episodes: 1,
             length,

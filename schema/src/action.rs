@@ -18,6 +18,9 @@ pub struct Action {
     pub deterministic: bool,
     /// False if it may change what a correct program does.
     pub preserves_behaviour: bool,
+    /// Actions of one family tend to lead to the same code, and those of none seldom change any. It only
+    /// decides which episodes share a job.
+    pub family: Option<u8>,
     /// Attributes that every defined function gets first.
     #[serde(default)]
     pub attributes: Vec<String>,
@@ -37,6 +40,7 @@ impl Action {
             pipeline: working.collect(),
             deterministic: !text.contains("gvn-sink"),
             preserves_behaviour: true,
+            family: None,
             attributes: Vec::new(),
         }
     }

@@ -1,7 +1,8 @@
-//! The encoding of messages: a version byte, then bincode. It is never used for stored data.
+//! The encoding of messages: a version byte, bincode, and a checksum. It is never used for stored data.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use xxhash_rust::xxh3::xxh3_64;
 
 const VERSION: u8 = 1;
 
@@ -14,6 +15,8 @@ pub enum WireError {
     Version,
     #[error("the message is corrupt: {0}")]
     Corrupt(#[from] bincode::error::DecodeError),
+    #[error("the message is damaged")]
+    Checksum,
     #[error("the message has {0} bytes after its end")]
     Trailing(usize),
 }
@@ -26,11 +29,14 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
     let mut bytes = vec![VERSION];
     bincode::serde::encode_into_std_write(message, &mut bytes, config())
         .expect("every message can be encoded");
+    bytes.extend(xxh3_64(&bytes[1..]).to_le_bytes());
     bytes
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, WireError> {
     let body = bytes.strip_prefix(&[VERSION]).ok_or(WireError::Version)?;
+    let whole = body.split_last_chunk().filter(|(body, sum)| xxh3_64(body) == u64::from_le_bytes(**sum));
+    let (body, _) = whole.ok_or(WireError::Checksum)?;
     match bincode::serde::decode_from_slice(body, config())? {
         (message, read) if read == body.len() => Ok(message),
         (_, read) => Err(WireError::Trailing(body.len() - read)),
@@ -49,8 +55,11 @@ mod tests {
         assert_eq!(decode::<Job>(&bytes).unwrap(), job);
         for end in 0..bytes.len() {
             assert!(decode::<Job>(&bytes[..end]).is_err());
+            let mut flipped = bytes.clone();
+            flipped[end] ^= 1;
+            assert!(decode::<Job>(&flipped).is_err());
         }
-        assert!(matches!(decode::<Job>(&[&bytes[..], &[0]].concat()), Err(WireError::Trailing(1))));
+        assert!(matches!(decode::<Job>(&encode(&(&job, 0u8))), Err(WireError::Trailing(1))));
         assert!(matches!(decode::<Job>(&[&[2], &bytes[1..]].concat()), Err(WireError::Version)));
     }
 }

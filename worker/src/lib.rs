@@ -66,13 +66,7 @@ impl Worker {
 
     async fn work(&self, core: &mut Core<'_>, claim: &Claim, job: &Job) -> anyhow::Result<()> {
         let config = &claim.config;
-        let fits = |actions: &[u16]| {
-            actions.len() == usize::from(config.length)
-                && actions.iter().all(|action| usize::from(*action) < config.space.actions.len())
-        };
-        let numbers =
-            job.episodes.iter().filter(|episode| fits(&episode.actions)).map(|episode| episode.number);
-        ensure!(numbers.eq(claim.job.numbers()), "the message does not match its job");
+        ensure!(job.episodes.len() == claim.job.ranks().len(), "the message does not match its job");
 
         let program = match core
             .program
@@ -89,10 +83,10 @@ impl Worker {
 
         // The first and the last job of a program each measure one baseline.
         let mut baselines = BaselineCosts::default();
-        if claim.job.numbers().start == 0 {
+        if claim.job.ranks().start == 0 {
             baselines.o3 = baseline(core.engine, &program, config, &config.baselines.o3).await?;
         }
-        if claim.job.numbers().end == config.episodes {
+        if claim.job.ranks().end == config.episodes {
             baselines.oz = baseline(core.engine, &program, config, &config.baselines.oz).await?;
         }
         self.store.record(claim, &job.episodes, &report, baselines).await

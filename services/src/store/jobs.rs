@@ -70,7 +70,8 @@ pub struct Claim {
 }
 
 impl Pending {
-    pub fn numbers(&self) -> Range<u32> {
+    /// The places of its episodes in the order in which the coordinator hands them out.
+    pub fn ranks(&self) -> Range<u32> {
         self.first_episode..self.first_episode + self.episodes
     }
 }

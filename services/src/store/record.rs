@@ -186,7 +186,7 @@ impl Store {
             seen: HashSet::new(),
             best: None,
         };
-        let start_cost = rows.add_state(StateId(claim.start_state.as_u128()), claim.job.first_episode, 0);
+        let start_cost = rows.add_state(StateId(claim.start_state.as_u128()), episodes[0].number, 0);
         start_cost.into_iter().for_each(|cost| rows.offer(cost, &[]));
         for episode in episodes {
             let added = report.traces.get(&episode.number).and_then(|trace| rows.add_episode(episode, trace));
