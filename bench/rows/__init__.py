@@ -1,0 +1,23 @@
+"""The rows, in the order in which they run. A row is a function that measures and prints its tables."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..context import Bench
+from . import scale, speed
+
+
+class Row(NamedTuple):
+    run: Callable[[Bench], None]
+    title: str
+    needs_compilergym: bool = False
+
+
+ROWS = {
+    "static": Row(speed.static, "`autophase` and `ir-count`", needs_compilergym=True),
+    "many": Row(speed.many, "many small programs, import included", needs_compilergym=True),
+    "executed": Row(speed.executed, "`profile` and `est-cycles` on csmith programs"),
+    "bundled": Row(speed.bundled, "`profile` and `est-cycles` on the bundled programs"),
+    "size": Row(speed.size, "`text-size`"),
+    "scale": Row(scale.scale, "the servers' share of the CPU, and the gain from a second worker"),
+}

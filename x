@@ -1,0 +1,134 @@
+#!/usr/bin/env bash
+# Runs the demo, the tests or the benchmarks on Debian 12, first installing whatever that needs.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+usage() {
+  echo "usage: ./x demo [--cluster] | test [--full] | bench [ROW...] [--help]" >&2
+  exit 2
+}
+
+target=${CARGO_TARGET_DIR:-target}
+phasemill=$target/release/phasemill
+# g++ also brings libstdc++'s headers, which clang needs for C++ programs, and postgresql brings psql.
+to_run=(gcc g++ llvm-22-dev zlib1g-dev libzstd-dev clang-22 postgresql)
+to_measure=("${to_run[@]}" rabbitmq-server llvm-22 lld-22 csmith libcsmith-dev libstb-dev iproute2 python3)
+to_test=("${to_measure[@]}" procps python3-venv)
+for_compilergym=(libtinfo5)
+linters=(ruff==0.17.8 mypy==2.5.0)
+
+# Everything here starts private servers, and must not find a real cluster instead.
+unset PHASEMILL_DATABASE_URL PHASEMILL_AMQP_URL
+
+apt_install() {
+  local as_root=()
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" sh -ec '
+    # While this file exists, installing a server does not start it.
+    policy=/usr/sbin/policy-rc.d
+    if [ ! -e $policy ]; then
+      trap "rm -f $policy" EXIT
+      trap "exit 1" HUP INT TERM
+      printf "#!/bin/sh\nexit 101\n" >$policy && chmod +x $policy
+    fi
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"' sh "$@" >&2
+}
+
+need() {
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "installing ${missing[*]}" >&2
+  apt_install "${missing[@]}"
+}
+
+# Slim images tell dpkg to leave out /usr/share/doc.
+need_zlib_examples() {
+  [[ -e /usr/share/doc/zlib1g-dev/examples/enough.c ]] ||
+    apt_install --reinstall -o 'Dpkg::Options::=--path-include=/usr/share/doc/zlib1g-dev/*' zlib1g-dev
+}
+
+build() { cargo build --release --locked --workspace; }
+
+show() {
+  printf '\n$ phasemill'
+  for word; do [[ $word == *' '* ]] && printf ' "%s"' "$word" || printf ' %s' "$word"; done
+  echo
+  "$phasemill" "$@"
+}
+
+start_cluster() {
+  local line
+  exec {urls}< <(exec "$phasemill" up)
+  up=$!
+  until [[ -v PHASEMILL_AMQP_URL ]]; do
+    read -r -u "$urls" line || exit 1
+    export "${line#export }"
+  done
+}
+
+end_demo() {
+  if [[ -n $up ]]; then
+    kill "$up" 2>/dev/null || true
+    wait "$up" || true
+  fi
+  rm -rf "$PHASEMILL_HOME"
+}
+
+run_demo() {
+  need "${to_run[@]}" ${1:+rabbitmq-server}
+  build
+  up=
+  PHASEMILL_HOME=$(mktemp -d)
+  export PHASEMILL_HOME
+  trap end_demo EXIT
+  [[ -z $1 ]] || start_cluster
+  show run builtin --name demo --episodes 10
+  show sql "SELECT action, count(*) AS steps, round(avg(reward)::numeric, 4) AS mean_reward
+    FROM steps GROUP BY action ORDER BY mean_reward DESC NULLS LAST LIMIT 5"
+  show sql "SELECT step, action, changed, cost_before, cost_after
+    FROM steps WHERE program = 'n-body' AND episode = 0 ORDER BY step"
+}
+
+lint_python() {
+  local venv=$target/venv
+  if [[ $(cat "$venv/installed" 2>/dev/null) != "${linters[*]}" ]] || ! "$venv/bin/mypy" -V &>/dev/null; then
+    python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install -q --disable-pip-version-check "${linters[@]}"
+    echo "${linters[*]}" >"$venv/installed"
+  fi
+  "$venv/bin/ruff" check --no-cache
+  "$venv/bin/ruff" format --check --no-cache
+  "$venv/bin/mypy" --strict --cache-dir "$target/mypy"
+}
+
+run_tests() {
+  need "${to_test[@]}" ${1:+"${for_compilergym[@]}"}
+  need_zlib_examples
+  [[ -z $1 ]] || bench/peers/setup.sh "$target/peers"
+  cargo fmt --all --check
+  cargo clippy --release --locked --workspace --all-targets -- -D warnings
+  lint_python
+  cargo test --release --locked --workspace
+  if [[ -n $1 ]]; then
+    build
+    python3 -m bench.check_features
+  fi
+}
+
+run_bench() {
+  need "${to_measure[@]}" "${for_compilergym[@]}" libclang-rt-22-dev
+  need_zlib_examples
+  build
+  exec python3 -m bench "$@"
+}
+
+case "$*" in
+  demo | "demo --cluster") run_demo "${2-}" ;;
+  test | "test --full") run_tests "${2-}" ;;
+  bench | "bench "*) run_bench "${@:2}" ;;
+  *) usage ;;
+esac
