@@ -24,7 +24,9 @@ impl Shape {
     /// Episodes for each job of one program. Jobs are of equal size, so that none is a small remainder.
     fn job_episodes(&self, ir_count: u64) -> u32 {
         let (episodes, length) = (u64::from(self.episodes), u64::from(self.length));
-        let share = self.ir_count.saturating_mul(episodes * length).div_ceil(self.cores as u64);
+        // Jobs differ in cost, so several cores end together only if each gets a few.
+        let fewest_jobs = if self.cores > 1 { 3 * self.cores as u64 } else { 1 };
+        let share = self.ir_count.saturating_mul(episodes * length).div_ceil(fewest_jobs);
         let steps = share.clamp(LEAST_WORK, JOB_WORK).div_ceil(ir_count.max(1)).min(MOST_STEPS);
         let mut jobs = episodes.div_ceil(steps.div_ceil(length));
         if jobs > self.cores as u64 {
@@ -82,6 +84,6 @@ mod tests {
     #[test]
     fn one_program_keeps_every_core_busy() {
         let shape = Shape { episodes: 1000, length: 9, ir_count: 2000, cores: 4 };
-        assert_eq!(shape.job_episodes(2000), 250);
+        assert_eq!(1000u32.div_ceil(shape.job_episodes(2000)), 12);
     }
 }

@@ -19,7 +19,8 @@ pub struct Action {
     /// False if it may change what a correct program does.
     pub preserves_behaviour: bool,
     /// Actions of one family tend to lead to the same code, and those of none seldom change any. It only
-    /// decides which episodes share a job.
+    /// decides which episodes share a job. Families that leave more code to work on have lower numbers, so
+    /// that long jobs start first.
     pub family: Option<u8>,
     /// Attributes that every defined function gets first.
     #[serde(default)]

@@ -70,8 +70,10 @@ pub struct Sweep<'a> {
     episodes: &'a [&'a Episode],
     cursors: Vec<Cursor>,
     waiting: FxHashMap<BodyId, Vec<(Need, u32)>>,
-    /// By how many wait, and then newest first, which is the one still in the function.
+    /// By how many wait, and then newest first, which is the one still in the function. Bodies for which
+    /// one episode waits are in `lone` instead, and are served at once, while they are still in the cache.
     queue: BinaryHeap<(usize, u32, BodyId)>,
+    lone: Vec<BodyId>,
     clock: u32,
     events: Vec<Event>,
     scratch: Vec<(Symbol, Facet)>,
@@ -92,11 +94,11 @@ impl<'a> Sweep<'a> {
             .into_iter()
             .map(|writes| Cursor { step: 0, body: START, size, unmeasured: false, writes })
             .collect();
-        let (waiting, queue, clock, events, scratch) = Default::default();
+        let (waiting, queue, lone, clock, events, scratch) = Default::default();
         let mut sweep =
-            Self { watch, workshop, function, episodes, cursors, waiting, queue, clock, events, scratch };
+            Self { watch, workshop, function, episodes, cursors, waiting, queue, lone, clock, events, scratch };
         (0..episodes.len() as u32).for_each(|episode| sweep.advance(episode));
-        while let Some((_, _, body)) = sweep.queue.pop() {
+        while let Some(body) = sweep.next_body() {
             while sweep.waiting.contains_key(&body) {
                 sweep.serve(body)?;
             }
@@ -131,7 +133,15 @@ impl<'a> Sweep<'a> {
         let waiting = self.waiting.entry(body).or_default();
         waiting.push((need, episode));
         self.clock += 1;
-        self.queue.push((waiting.len(), self.clock, body));
+        match waiting.len() {
+            1 => self.lone.push(body),
+            count => self.queue.push((count, self.clock, body)),
+        }
+    }
+
+    fn next_body(&mut self) -> Option<BodyId> {
+        let is_lone = |body: &BodyId| self.waiting.get(body).is_some_and(|waiting| waiting.len() == 1);
+        std::iter::from_fn(|| self.lone.pop()).find(is_lone).or_else(|| Some(self.queue.pop()?.2))
     }
 
     /// Moves an episode on as far as what is known allows.
