@@ -19,6 +19,7 @@ mod reference;
 mod sandbox;
 mod server;
 mod size;
+mod trial;
 mod watch;
 
 pub use llvm::version as llvm_version;

@@ -8,7 +8,7 @@ use phasemill_schema::config::Measure;
 use phasemill_schema::observation::{Measurements, Observation, Size};
 use phasemill_schema::program::Program;
 
-use crate::counted::{Counts, Executor};
+use crate::counted::{Counts, Executor, Terms};
 use crate::features::Features;
 use crate::llvm::Passes;
 use crate::reference::State;
@@ -52,7 +52,12 @@ pub fn with_features(
 pub fn executor(program: &Program, measure: &Measure) -> anyhow::Result<Executor> {
     let reference =
         program.reference.as_ref().map_err(|reason| anyhow!("the program is not runnable: {reason}"))?;
-    Executor::new(&program.inputs, measure.limits, Some(reference.clone()))
+    let terms = Terms {
+        hot_functions: reference.hot_functions.clone(),
+        time_limit: reference.time_limit(&measure.limits),
+        behaviour: Some(reference.behaviour.clone()),
+    };
+    Executor::new(&program.inputs, measure.limits, terms)
 }
 
 /// Measures whole modules of one program.

@@ -17,6 +17,7 @@ use crate::functions::Functions;
 use crate::import;
 use crate::llvm::{Names, Passes};
 use crate::modules::Modules;
+use crate::trial;
 use crate::watch::{Watch, verdict};
 
 /// What is remembered of one program between jobs, for as long as they ask for the same work.
@@ -106,7 +107,7 @@ impl Server {
         match request {
             Request::Load(files) => return import::load(&files).map(Response::Loaded),
             Request::Trial { bitcode, inputs, expected, limits } => {
-                return import::trial(&bitcode, &inputs, &expected, limits).map(Response::Tried);
+                return trial::reference(&bitcode, &inputs, &expected, limits).map(Response::Tried);
             }
             Request::Replay(replay) => return self.replay(&replay),
             Request::Check(action) if action.pipeline == CONSTPROP => {}

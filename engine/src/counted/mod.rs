@@ -3,6 +3,7 @@
 //! The variables are one object and each function body is another, so the fast path can link a new body
 //! once and use it in every state that has it. Both paths lay memory out alike.
 
+mod compiler;
 mod cycles;
 mod graph;
 mod linker;
@@ -13,17 +14,18 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use compiler::Compiler;
 use linker::Linker;
 use phasemill_schema::config::Limits;
 use phasemill_schema::features::{KINDS, PROFILE_LEN, total_counter};
 use phasemill_schema::observation::Profile;
 use phasemill_schema::outcome::{Failure, Status};
-use phasemill_schema::program::{Behaviour, Inputs, Reference};
+use phasemill_schema::program::{Behaviour, Inputs};
 use plan::{CYCLES, Plan, Totals};
 use rustc_hash::FxHashMap;
 
 use crate::extract::{BODY, Extract};
-use crate::llvm::{Class, Counters, Emitter, Level, Linkage, Listing, Module, Value};
+use crate::llvm::{Class, Counters, Linkage, Listing, Module, Value};
 use crate::sandbox::layout::{self, Request, Words};
 use crate::sandbox::{Outcome, Sandbox};
 
@@ -69,13 +71,19 @@ struct Function {
 /// The symbols of a module's globals. Equal modules get equal symbols, in any context.
 pub struct Symbols(FxHashMap<Value, (Vec<u8>, bool)>);
 
+/// How a program is built and judged.
+pub struct Terms {
+    pub hot_functions: Vec<String>,
+    pub time_limit: Duration,
+    /// What every run has to do, if that is known.
+    pub behaviour: Option<Behaviour>,
+}
+
 pub struct Executor {
     linker: Linker,
-    /// The quick code generator, and the one for hot functions.
-    emitters: [Option<Emitter>; 2],
+    compiler: Compiler,
     arguments: Vec<String>,
-    limits: Limits,
-    reference: Option<Reference>,
+    pub terms: Terms,
     functions: Vec<Function>,
     counters_used: usize,
     unwinds: bool,
@@ -121,14 +129,12 @@ fn difference(expected: &Behaviour, actual: &Behaviour) -> Option<Failure> {
 }
 
 impl Executor {
-    /// Every run has to behave as `reference` did, if there is one.
-    pub fn new(inputs: &Inputs, limits: Limits, reference: Option<Reference>) -> anyhow::Result<Self> {
+    pub fn new(inputs: &Inputs, limits: Limits, terms: Terms) -> anyhow::Result<Self> {
         Ok(Self {
             linker: Linker::new(Sandbox::new(inputs, limits)?),
-            emitters: Default::default(),
+            compiler: Compiler::default(),
             arguments: ["program".to_owned()].into_iter().chain(inputs.args.clone()).collect(),
-            limits,
-            reference,
+            terms,
             functions: Vec::new(),
             counters_used: 0,
             unwinds: false,
@@ -154,12 +160,6 @@ impl Executor {
             symbols.insert(global, (name, own));
         }
         Ok(Symbols(symbols))
-    }
-
-    fn emit(&mut self, module: Module, hot: bool) -> Result<Vec<u8>, Failure> {
-        let level = if hot { Level::O1 } else { Level::O0 };
-        let emitter = self.emitters[usize::from(hot)].get_or_insert_with(|| Emitter::new(level, true, false));
-        emitter.emit(module).map_err(|message| Failure::new(Status::BuildFailed, message))
     }
 
     /// Adds counters to `locals`, a copy of the listed body of definition `place` that lives in `module`.
@@ -211,7 +211,7 @@ impl Executor {
             extract.function.add_function_attribute("nounwind");
         }
         let code = self.instrument(place, listing, &extract.module, &locals)?;
-        Ok((code, self.emit(extract.module, self.functions[place].hot)?))
+        Ok((code, self.compiler.compile(extract.module, self.functions[place].hot)?))
     }
 
     fn link(&mut self, (code, object): (Code, Vec<u8>)) -> anyhow::Result<Code> {
@@ -263,8 +263,7 @@ impl Executor {
             let stub = own.then(|| self.linker.add_stub()).transpose()?;
             stub.into_iter().for_each(|stub| self.linker.define(symbol, stub));
             self.launch.main = stub.filter(|_| symbol == b"main").unwrap_or(self.launch.main);
-            let hot =
-                self.reference.as_ref().is_some_and(|reference| reference.hot_functions.contains(&name));
+            let hot = self.terms.hot_functions.contains(&name);
             self.functions.push(Function { name, size: 0, hot, stub, code: None, counters: 0..0 });
         }
         Ok(symbols)
@@ -305,7 +304,7 @@ impl Executor {
         }
 
         keep_variables(&module, &symbols, &emptied)?;
-        let object = self.emit(module, false)?;
+        let object = self.compiler.compile(module, false)?;
         let variables = self.linker.link(&object, true)?;
         for (order, (place, code, symbol)) in in_place.into_iter().enumerate() {
             let address =
@@ -346,11 +345,9 @@ impl Executor {
 
         let sandbox = &mut self.linker.sandbox;
         sandbox.counters()[..self.counters_used].fill(0);
-        let time_limit = self.reference.as_ref().map(|reference| reference.time_limit(&self.limits));
-        let time_limit = time_limit.unwrap_or(Duration::from_secs_f64(self.limits.run_seconds));
-        let outcome = sandbox.run(Request { frames, ..self.launch }, time_limit)?;
+        let outcome = sandbox.run(Request { frames, ..self.launch }, self.terms.time_limit)?;
         if let Some(failure) =
-            self.reference.as_ref().and_then(|reference| difference(&reference.behaviour, &outcome.behaviour))
+            self.terms.behaviour.as_ref().and_then(|expected| difference(expected, &outcome.behaviour))
         {
             bail!(sandbox.heap_ran_out().unwrap_or(failure));
         }
@@ -380,13 +377,21 @@ impl Executor {
         Ok(Run { outcome, counts })
     }
 
-    /// The functions in which the average instruction ran more than `times` times, by counts by function.
-    pub fn functions_run_more_than(&self, times: u64, counts: &Counts) -> Vec<String> {
+    /// The functions that are hot by `counts`, which are by function.
+    pub fn hot_functions(&self, counts: &Counts) -> Vec<String> {
         let functions =
             self.functions.iter().zip(&counts.ran).filter(|(_, ran)| **ran).zip(&counts.functions);
         let hot = functions
-            .filter(|((function, _), (_, profile))| executed(profile) > times * function.size as u64);
+            .filter(|((function, _), (_, profile))| compiler::is_hot(function.size, executed(profile)));
         hot.map(|(_, (name, _))| name.clone()).collect()
+    }
+
+    /// The functions that would probably have been hot, had the last run not been cut short.
+    pub fn busy_functions(&mut self) -> Vec<String> {
+        let counters = self.linker.sandbox.counters();
+        let busy =
+            |function: &&Function| counters[function.counters.clone()].iter().any(|count| *count > 2000);
+        self.functions.iter().filter(busy).map(|function| function.name.clone()).collect()
     }
 
     pub fn last_error_line(&self) -> Option<String> {

@@ -95,8 +95,19 @@ impl<'a> Sweep<'a> {
             .map(|writes| Cursor { step: 0, body: START, size, unmeasured: false, writes })
             .collect();
         let (waiting, queue, lone, clock, events, scratch) = Default::default();
-        let mut sweep =
-            Self { watch, workshop, function, episodes, cursors, waiting, queue, lone, clock, events, scratch };
+        let mut sweep = Self {
+            watch,
+            workshop,
+            function,
+            episodes,
+            cursors,
+            waiting,
+            queue,
+            lone,
+            clock,
+            events,
+            scratch,
+        };
         (0..episodes.len() as u32).for_each(|episode| sweep.advance(episode));
         while let Some(body) = sweep.next_body() {
             while sweep.waiting.contains_key(&body) {

@@ -15,7 +15,8 @@ use super::{Module, ffi};
 #[derive(Clone, Copy)]
 pub enum Level {
     O0,
-    O1,
+    /// With the quick instruction selector of -O0, which saves a third of the time for 8% slower code.
+    HastyO1,
     O2,
 }
 
@@ -37,8 +38,9 @@ impl Machine {
                 LLVMInitializeX86AsmParser();
             })
         });
+        let hasty = matches!(level, Level::HastyO1);
         let (triple, cpu) = (c_string(TARGET), c_string(TARGET_CPU));
-        Self(llvm!(ffi::pm_machine_new(triple.as_ptr(), cpu.as_ptr(), level as i32, pic, sections)))
+        Self(llvm!(ffi::pm_machine_new(triple.as_ptr(), cpu.as_ptr(), level as i32, pic, sections, hasty)))
     }
 }
 

@@ -111,6 +111,7 @@ unsafe extern "C" {
         level: c_int,
         pic: bool,
         sections: bool,
+        hasty: bool,
     ) -> LLVMTargetMachineRef;
     pub fn pm_passes_new(machine: LLVMTargetMachineRef) -> Opaque;
     pub fn pm_passes_free(passes: Opaque);
