@@ -1,0 +1,119 @@
+//! Finds out what a start state does when it runs, or why the program is not runnable.
+
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use phasemill_schema::config::Limits;
+use phasemill_schema::outcome::{Failure, Status};
+use phasemill_schema::program::{Expected, Inputs, Reference};
+
+use crate::counted::{Executor, Run, Terms};
+use crate::llvm::{Context, Module, Names};
+
+/// A program that needs longer than this is started again with its busy functions optimised.
+const GLIMPSE: Duration = Duration::from_millis(40);
+
+/// The first line that differs. Editors change line endings and trailing space, so those do not count.
+fn mismatch(expected: &[u8], actual: &[u8]) -> Option<String> {
+    let [expected, actual] = [expected, actual].map(String::from_utf8_lossy);
+    let [mut expected, mut actual] =
+        [&expected, &actual].map(|text| text.trim_end().lines().map(str::trim_end));
+    let lines =
+        std::iter::from_fn(|| Some((expected.next(), actual.next())).filter(|pair| *pair != (None, None)));
+    let (number, (expected, actual)) = (1..).zip(lines).find(|(_, (expected, actual))| expected != actual)?;
+    let show = |line: Option<&str>| line.map_or("missing".to_owned(), |line| format!("`{line:.80}`"));
+    Some(format!(
+        "line {number} of its output is {}, and of the expected output {}",
+        show(actual),
+        show(expected)
+    ))
+}
+
+struct Trial<'a> {
+    bitcode: &'a [u8],
+    inputs: &'a Inputs,
+    limits: Limits,
+}
+
+impl Trial<'_> {
+    fn module(&self) -> anyhow::Result<Module> {
+        Context::new(Names::Discard).parse("program", self.bitcode).map_err(anyhow::Error::msg)
+    }
+
+    /// Each build has a sandbox of its own, so that all that can differ between workers differs here too.
+    fn build(
+        &self,
+        module: Module,
+        hot_functions: &[String],
+        time_limit: Duration,
+    ) -> anyhow::Result<Executor> {
+        let terms = Terms { hot_functions: hot_functions.to_vec(), time_limit, behaviour: None };
+        let mut executor = Executor::new(self.inputs, self.limits, terms)?;
+        executor.load(module)?;
+        Ok(executor)
+    }
+
+    fn run(&self, hot_functions: &[String]) -> anyhow::Result<(Executor, Run)> {
+        let mut executor =
+            self.build(self.module()?, hot_functions, Duration::from_secs_f64(self.limits.run_seconds))?;
+        let run = executor.run(|_| None, true)?;
+        Ok((executor, run))
+    }
+
+    fn first_run(&self) -> anyhow::Result<(Executor, Run)> {
+        let module = self.module()?;
+        ensure!(
+            module.function(b"main").is_some_and(|main| !main.is_declaration()),
+            "it has no main function"
+        );
+        let mut executor =
+            self.build(module, &[], GLIMPSE.min(Duration::from_secs_f64(self.limits.run_seconds)))?;
+        match executor.run(|_| None, true) {
+            Err(error)
+                if error
+                    .downcast_ref()
+                    .is_some_and(|failure: &Failure| failure.status == Status::RunTimeout) =>
+            {
+                self.run(&executor.busy_functions())
+            }
+            run => Ok((executor, run?)),
+        }
+    }
+}
+
+/// The error is the reason why the program is not runnable.
+pub fn reference(
+    bitcode: &[u8],
+    inputs: &Inputs,
+    expected: &Expected,
+    limits: Limits,
+) -> anyhow::Result<Reference> {
+    let trial = Trial { bitcode, inputs, limits };
+    let (executor, mut first) = trial.first_run()?;
+    if first.outcome.behaviour.exit_code != expected.exit_code {
+        let last_words = executor.last_error_line().map(|line| format!(": {line}")).unwrap_or_default();
+        bail!("it exits with code {}{last_words}", first.outcome.behaviour.exit_code);
+    } else if let Some(mismatch) =
+        expected.stdout.as_ref().and_then(|expected| mismatch(expected, &first.outcome.stdout))
+    {
+        bail!(mismatch);
+    }
+
+    let hot_functions = executor.hot_functions(&first.counts);
+    let (_, second) = trial.run(&hot_functions)?;
+    ensure!(
+        first.outcome.behaviour == second.outcome.behaviour,
+        "it is unstable: two runs gave different output"
+    );
+    // Other machine code moves the stack, so counts are only compared between builds like a worker's.
+    if first.counts != second.counts {
+        (_, first) = trial.run(&hot_functions)?;
+    }
+    Ok(Reference {
+        behaviour: second.outcome.behaviour,
+        executed: second.counts.executed,
+        noisy: first.counts != second.counts,
+        cpu_seconds: second.outcome.cpu.as_secs_f64(),
+        hot_functions,
+    })
+}
