@@ -1,0 +1,24 @@
+//! Tests of the `phasemill` binary, used as a person would use it, with real servers that each test starts.
+//!
+//! Beside the product's own needs, they take the Debian packages csmith, libcsmith-dev, zlib1g-dev,
+//! libstb-dev, llvm-22, gcc and rabbitmq-server. Whatever is missing fails a test.
+
+mod harness;
+
+mod bundled;
+mod cluster;
+mod commands;
+mod constprop;
+mod counts;
+mod failures;
+mod fast_path;
+mod flow_graphs;
+mod identity;
+mod import;
+mod local;
+mod manifest;
+mod opt;
+mod runs;
+mod sandbox;
+mod size;
+mod static_features;
