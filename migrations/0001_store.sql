@@ -30,9 +30,10 @@ CREATE TABLE store.content (
     file_paths text[] NOT NULL,
     file_contents bytea[] NOT NULL,
     libraries text[] NOT NULL,
+    -- With neither of these, the program has not been run to its end yet.
     reference jsonb,
     not_runnable text,
-    CONSTRAINT content_runs_or_says_why CHECK ((reference IS NULL) <> (not_runnable IS NULL))
+    CONSTRAINT content_has_one_standing CHECK (reference IS NULL OR not_runnable IS NULL)
 );
 
 CREATE TABLE store.program (
@@ -100,6 +101,8 @@ CREATE TABLE store.run_program (
     start_cost bigint,
     o3_cost bigint,
     oz_cost bigint,
+    -- The first measured runtime of the start state. Every other is a multiple of it, whatever its host.
+    start_nanoseconds bigint,
     best_cost bigint,
     -- The actions that changed something on the way to the best cost.
     best_actions smallint[],
@@ -159,12 +162,27 @@ CREATE TABLE store.state (
     instcount bytea,
     profile bytea,
     function_names text[],
-    function_profiles bytea[]
+    function_profiles bytea[],
+    -- Alternates an action with 0 if it fails, or else one more than its zigzag-coded change in size.
+    probe bytea,
+    code uuid
 );
 -- Together these take less room than a unique index would. A writer holds its run_program row's lock while
 -- it checks for a state and adds it.
 CREATE INDEX state_by_id ON store.state USING hash (store.hex(id));
 CREATE INDEX state_by_program ON store.state (run, position);
+
+-- States with the same machine code share the first measurement of it.
+CREATE TABLE store.timing (
+    run integer,
+    position integer,
+    code uuid,
+    relative double precision NOT NULL,
+    samples bigint[] NOT NULL,
+    spread double precision NOT NULL,
+    host text NOT NULL,
+    CONSTRAINT timing_key PRIMARY KEY (run, position, code)
+);
 
 -- What a nondeterministic action did.
 CREATE TABLE store.patch (

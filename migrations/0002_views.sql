@@ -33,6 +33,13 @@ RETURN (
     ) AS counter
 );
 
+CREATE FUNCTION store.probe(packed bytea, names text[]) RETURNS jsonb LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+RETURN (
+    SELECT coalesce(jsonb_object_agg(names[numbers[place] + 1], (zigzag >> 1) # -(zigzag & 1)), '{}')
+    FROM store.numbers(packed) AS numbers, generate_series(1, cardinality(numbers), 2) AS place,
+         LATERAL (SELECT nullif(numbers[place + 1], 0) - 1) AS change (zigzag)
+);
+
 CREATE FUNCTION store.names(actions smallint[], names text[]) RETURNS text[] LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
 RETURN ARRAY(SELECT names[action + 1] FROM unnest(actions) AS action);
 
@@ -42,7 +49,9 @@ SELECT name, status, config, llvm_version, programs, episodes, episodes_done, st
 FROM store.run;
 
 CREATE VIEW programs AS
-SELECT p.name, store.hex(c.id) AS id, c.reference IS NOT NULL AS runnable, c.ir_count, p.license,
+SELECT p.name, store.hex(c.id) AS id,
+       CASE WHEN c.reference IS NOT NULL THEN true WHEN c.not_runnable IS NOT NULL THEN false END AS runnable,
+       c.ir_count, p.license,
        c.not_runnable AS reason, (c.reference -> 'noisy')::boolean AS noisy,
        ARRAY(SELECT corpus FROM store.corpus_member m WHERE (m.name, m.content) = (p.name, p.content) ORDER BY 1) AS corpora
 FROM store.program p
@@ -80,10 +89,14 @@ SELECT r.name AS run, p.name AS program, store.hex(s.id) AS id, s.ir_count, s.te
        s.executed, s.est_cycles, store.numbers(s.autophase) AS autophase, store.numbers(s.instcount) AS instcount,
        store.profile(s.profile) AS profile,
        (SELECT jsonb_object_agg(name, store.profile(packed))
-        FROM unnest(s.function_names, s.function_profiles) AS f (name, packed)) AS function_profile
+        FROM unnest(s.function_names, s.function_profiles) AS f (name, packed)) AS function_profile,
+       store.probe(s.probe, r.action_names) AS probe,
+       floor(t.relative * p.start_nanoseconds + 0.5)::bigint AS runtime, t.samples AS runtime_samples,
+       t.spread AS runtime_spread, t.host AS runtime_host, store.hex(s.code) AS machine_code
 FROM store.run r
 JOIN store.run_program p ON p.run = r.key
-JOIN store.state s ON (s.run, s.position) = (p.run, p.position);
+JOIN store.state s ON (s.run, s.position) = (p.run, p.position)
+LEFT JOIN store.timing t ON (t.run, t.position, t.code) = (s.run, s.position, s.code);
 
 CREATE VIEW findings AS
 SELECT kind, program, actions, signature, count

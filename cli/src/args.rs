@@ -137,6 +137,9 @@ pub struct RunArgs {
     /// Return once the run is queued; needs a cluster or `phasemill up`
     #[arg(long)]
     pub detach: bool,
+    /// Evaluate a sample, and print the steps, CPU-hours and storage that the run would take
+    #[arg(long, conflicts_with = "detach")]
+    pub dry_run: bool,
     #[command(flatten)]
     pub measuring: Measuring,
     #[command(flatten)]
@@ -221,7 +224,7 @@ pub struct Workers {
     /// How many engines work at once in this process [default: one for each core]
     #[arg(long, env = "PHASEMILL_WORKERS", value_name = "N")]
     workers: Option<NonZeroU16>,
-    /// Memory above which an engine is replaced between jobs
+    /// The memory that each engine should stay within
     #[arg(long, env = "PHASEMILL_WORKER_MEMORY_MIB", default_value_t = 1024, value_parser = mib())]
     pub worker_memory_mib: u64,
 }

@@ -36,6 +36,8 @@ pub struct Importer<'a> {
     pub limits: Limits,
     /// Whether a program that has run before may be spared its trial.
     pub reuse: bool,
+    /// Whether to wait for programs that run long. A run that never executes them need not.
+    pub patient: bool,
     /// The corpus that the programs join, and the licence of those that state none.
     pub corpus: Option<&'a str>,
     pub license: Option<&'a str>,
@@ -62,17 +64,18 @@ impl Importer<'_> {
             Err(error) if error.is::<Refusal>() => return Ok(Err(error)),
             loaded => loaded?,
         };
-        let mut not_runnable = None;
-        if !(self.reuse && self.store.is_runnable(program.id).await?) {
-            engine.trial(&mut program, draft, &self.limits).await?;
+        let settled =
+            self.store.is_runnable(program.id).await?.is_some_and(|runnable| runnable || !self.patient);
+        if !(settled && self.reuse) {
+            engine.trial(&mut program, draft, self.limits, self.patient).await?;
             self.store.add_program(&program).await?;
-            not_runnable = program.reference.err();
         }
+        let (ir_count, not_runnable) = (program.module.ir_count, program.standing.obstacle().cloned());
         let corpus = self.corpus.or(source.is_builtin().then_some(BUILTIN));
         self.store
             .name_program(&source.name, program.id, license.as_deref().or(self.license), corpus)
             .await?;
-        Ok(Ok(Member { name: source.name.clone(), id: program.id, not_runnable }))
+        Ok(Ok(Member { name: source.name.clone(), id: program.id, ir_count, not_runnable }))
     }
 
     async fn stored(&self, argument: &Path) -> anyhow::Result<Vec<Member>> {

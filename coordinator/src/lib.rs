@@ -8,12 +8,14 @@ mod policy;
 mod slicing;
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::time::Duration;
 
 use phasemill_schema::config::RunConfig;
 use phasemill_schema::job::Job;
 use phasemill_services::queue::Publisher;
 use phasemill_services::store::{Lease, Pending, ProcessId, RunKey, Store};
+pub use policy::episodes;
 use slicing::Shape;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -55,10 +57,10 @@ impl Coordinator {
         // Runs get equal shares of the queue.
         let share = (cores * JOBS_PER_CORE).div_ceil(leases.len().max(1));
         for lease in leases.iter().filter(|_| cores > 0) {
-            if !configs.contains_key(&lease.run) {
-                configs.insert(lease.run, self.store.config(lease.run).await?);
-            }
-            let config = &configs[&lease.run];
+            let config = match configs.entry(lease.run) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(vacant) => vacant.insert(self.store.config(lease.run).await?),
+            };
             let mut jobs = self.store.overdue_jobs(lease.run).await?;
             // Topping up only at half spreads its cost over several jobs.
             if lease.in_flight <= share / 2 && lease.next_position < lease.programs {
@@ -79,8 +81,7 @@ impl Coordinator {
         cores: usize,
         most: usize,
     ) -> anyhow::Result<Vec<Pending>> {
-        let shape =
-            Shape { episodes: config.episodes, length: config.length, ir_count: lease.ir_count, cores };
+        let shape = Shape { config, ir_count: lease.ir_count, cores };
         let (slices, next) =
             shape.cut(&self.store.next_programs(lease, most).await?, lease.next_episode, most);
         self.store.add_jobs(self.id, lease, &slices, next).await

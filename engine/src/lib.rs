@@ -11,6 +11,8 @@ mod features;
 mod functions;
 mod identity;
 mod import;
+mod launcher;
+mod linker;
 mod llvm;
 mod measure;
 mod modules;
@@ -19,6 +21,7 @@ mod reference;
 mod sandbox;
 mod server;
 mod size;
+mod timing;
 mod trial;
 mod watch;
 

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use anyhow::anyhow;
 use phasemill_schema::activity::{Attempt, Stage};
 use phasemill_schema::config::Measure;
-use phasemill_schema::observation::{Measurements, Observation, Size};
+use phasemill_schema::observation::{Measurements, Observation, Size, Timing};
 use phasemill_schema::program::Program;
 
-use crate::counted::{Counts, Executor, Terms};
+use crate::counted::{Counts, Executor};
 use crate::features::Features;
-use crate::llvm::Passes;
+use crate::llvm::{Module, Passes};
 use crate::reference::State;
 use crate::size::Sizer;
+use crate::timing::Timer;
 use crate::watch::Watch;
 
 /// The costs that `measure` asks for.
@@ -49,17 +49,6 @@ pub fn with_features(
     }
 }
 
-pub fn executor(program: &Program, measure: &Measure) -> anyhow::Result<Executor> {
-    let reference =
-        program.reference.as_ref().map_err(|reason| anyhow!("the program is not runnable: {reason}"))?;
-    let terms = Terms {
-        hot_functions: reference.hot_functions.clone(),
-        time_limit: reference.time_limit(&measure.limits),
-        behaviour: Some(reference.behaviour.clone()),
-    };
-    Executor::new(&program.inputs, measure.limits, terms)
-}
-
 /// Measures whole modules of one program.
 pub struct Meter {
     pub program: Arc<Program>,
@@ -67,6 +56,7 @@ pub struct Meter {
     pub passes: Passes,
     pub sizer: Sizer,
     executor: Option<Executor>,
+    timer: Option<Timer>,
 }
 
 fn build(state: &State) -> Attempt {
@@ -75,7 +65,14 @@ fn build(state: &State) -> Attempt {
 
 impl Meter {
     pub fn new(program: Arc<Program>, measure: Measure) -> Self {
-        Self { program, measure, passes: Passes::default(), sizer: Sizer::default(), executor: None }
+        Self {
+            program,
+            measure,
+            passes: Passes::default(),
+            sizer: Sizer::default(),
+            executor: None,
+            timer: None,
+        }
     }
 
     /// The state after the finish, if there is one.
@@ -99,10 +96,21 @@ impl Meter {
         }
         let executor = match &mut self.executor {
             Some(executor) => executor,
-            vacant => vacant.insert(executor(&self.program, &self.measure)?),
+            vacant => vacant.insert(Executor::checked(&self.program, self.measure.limits)?),
         };
         watch.attempt(build(state), || executor.load(state.module()?))?;
         Ok(Some(executor.run(|_| None, self.measure.wants(Observation::FunctionProfile))?.counts))
+    }
+
+    fn time(&mut self, state: &State) -> anyhow::Result<Timing> {
+        let timer = match &mut self.timer {
+            Some(timer) => timer,
+            vacant => {
+                let start = Module::read(&self.program.module.bitcode)?;
+                vacant.insert(Timer::new(&self.program, self.measure.limits, start)?)
+            }
+        };
+        timer.time(state.module()?)
     }
 
     pub fn costs(&mut self, watch: &Watch, state: &State) -> anyhow::Result<(Measurements, Option<Counts>)> {
@@ -110,7 +118,9 @@ impl Meter {
         let size = self.measure.wants(Observation::TextSize);
         let size =
             size.then(|| watch.attempt(build(state), || self.sizer.module(state.module()?))).transpose()?;
-        Ok((costs(&self.measure, &state.features, size, counts.as_ref()), counts))
+        let runtime = self.measure.wants(Observation::Runtime);
+        let runtime = runtime.then(|| watch.attempt(build(state), || self.time(state))).transpose()?;
+        Ok((Measurements { runtime, ..costs(&self.measure, &state.features, size, counts.as_ref()) }, counts))
     }
 
     /// Adds the features of `state` to `costs`. `counts` are the state's own, if it has already run.

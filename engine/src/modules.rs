@@ -14,7 +14,7 @@ use phasemill_schema::id::StateId;
 use phasemill_schema::job::Episode;
 use phasemill_schema::observation::Measurements;
 use phasemill_schema::outcome::{Failure, Report, Trace};
-use phasemill_schema::program::Program;
+use phasemill_schema::program::{Program, StartModule};
 use rustc_hash::FxHashMap;
 
 use crate::llvm::Names;
@@ -142,6 +142,11 @@ impl Modules {
             }
         });
         let emitted = emitted.transpose()?.map(Into::into);
-        Ok(Replayed { state: state.id, measurements: verdict(self.measure(watch, &state))?, emitted })
+        let module = StartModule {
+            bitcode: state.bitcode.clone().into(),
+            state: state.id,
+            ir_count: state.features.ir_count(),
+        };
+        Ok(Replayed { module, measurements: verdict(self.measure(watch, &state))?, emitted })
     }
 }

@@ -33,7 +33,8 @@ struct Server {
     output: File,
     watch: Watch,
     program: Option<Arc<Program>>,
-    session: Option<Session>,
+    /// The latest is last. Probing needs a second one beside the run's own.
+    sessions: Vec<Session>,
 }
 
 fn send(mut output: &File, response: &Response) -> io::Result<()> {
@@ -53,8 +54,11 @@ impl Server {
         self.watch.fatal = fatal;
         let program = self.program()?;
         // An error leaves no session behind, since it may have struck in the middle of a change.
-        let kept =
-            self.session.take().filter(|session| session.actions == actions && session.measure == measure);
+        let kept = self
+            .sessions
+            .extract_if(.., |session| session.actions == actions && session.measure == measure)
+            .next();
+        self.sessions.drain(..self.sessions.len().saturating_sub(1));
         let mut session = kept.unwrap_or(Session { actions, measure, functions: None, modules: None });
         match route {
             Route::Functions => {
@@ -91,7 +95,7 @@ impl Server {
                 }
             }
         }
-        self.session = Some(session);
+        self.sessions.push(session);
         Ok(())
     }
 
@@ -106,15 +110,15 @@ impl Server {
         self.watch.note(Stage::Other, 0);
         match request {
             Request::Load(files) => return import::load(&files).map(Response::Loaded),
-            Request::Trial { bitcode, inputs, expected, limits } => {
-                return trial::reference(&bitcode, &inputs, &expected, limits).map(Response::Tried);
+            Request::Trial { bitcode, inputs, expected, limits, patient } => {
+                return trial::reference(&bitcode, &inputs, &expected, limits, patient).map(Response::Tried);
             }
             Request::Replay(replay) => return self.replay(&replay),
             Request::Check(action) if action.pipeline == CONSTPROP => {}
             Request::Check(action) => {
                 Passes::default().check(&action.pipeline).map_err(anyhow::Error::msg)?
             }
-            Request::Open(program) => (self.session, self.program) = (None, Some(program)),
+            Request::Open(program) => (self.sessions, self.program) = (Vec::new(), Some(program)),
             Request::Evaluate(evaluation) => self.evaluate(evaluation)?,
         }
         Ok(Response::Done)
@@ -126,7 +130,7 @@ pub fn serve() -> anyhow::Result<()> {
     // Some passes print, so the conversation moves off standard output.
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdout(io::stderr())?;
-    let mut server = Server { output, watch: Watch::open()?, program: None, session: None };
+    let mut server = Server { output, watch: Watch::open()?, program: None, sessions: Vec::new() };
     let mut length = [0; 4];
     while io::stdin().read_exact(&mut length).is_ok() {
         let mut bytes = vec![0; u32::from_le_bytes(length) as usize];

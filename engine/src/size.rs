@@ -1,13 +1,14 @@
 //! `text-size`: compiles at -O2 with a section for each function and variable, and adds up the object.
 
 use anyhow::Context;
-use object::elf::{SHF_ALLOC, SHF_EXECINSTR};
-use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SectionKind, SymbolKind};
+use object::elf::SHF_EXECINSTR;
+use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 use phasemill_schema::observation::Size;
 use phasemill_schema::outcome::{Failure, Status};
 use rustc_hash::FxHashSet;
 
 use crate::extract::Extract;
+use crate::linker::{has_flag, is_loaded};
 use crate::llvm::{Class, Emitter, Level, Linkage, Listing, Module, Value};
 
 /// Sections that only serve unwinding.
@@ -19,6 +20,11 @@ pub struct Sizer([Option<Emitter>; 2]);
 
 impl Sizer {
     pub fn object(&mut self, module: Module) -> Result<Vec<u8>, Failure> {
+        // Static initialisers share a section, where jumps between them are shorter than a linker leaves them.
+        module
+            .definitions()
+            .filter(|function| function.section().starts_with(b".text"))
+            .for_each(|function| function.set_section(c""));
         // A private function would have no symbol, and so no size.
         for function in module.definitions().filter(|function| function.has_local_linkage()) {
             function.set_linkage(Linkage::LLVMInternalLinkage);
@@ -40,11 +46,10 @@ impl Sizer {
             size.text +=
                 if seen.insert((symbol.section_index(), symbol.address())) { symbol.size() } else { 0 };
         }
-        for section in object.sections() {
-            let SectionFlags::Elf { sh_flags, .. } = section.flags() else { continue };
-            let name = section.name().unwrap_or_default();
-            if sh_flags & (SHF_ALLOC | SHF_EXECINSTR) != SHF_ALLOC
-                || UNWIND_SECTIONS.iter().any(|unwind| name.starts_with(unwind))
+        for section in
+            object.sections().filter(|section| is_loaded(section) && !has_flag(section, SHF_EXECINSTR))
+        {
+            if UNWIND_SECTIONS.iter().any(|unwind| section.name().is_ok_and(|name| name.starts_with(unwind)))
             {
                 continue;
             }

@@ -7,11 +7,12 @@ use phasemill_schema::config::Limits;
 use phasemill_schema::outcome::{Failure, Status};
 use phasemill_schema::program::{Expected, Inputs, Reference};
 
-use crate::counted::{Executor, Run, Terms};
-use crate::llvm::{Context, Module, Names};
+use crate::counted::{Executor, Run};
+use crate::launcher::Launcher;
+use crate::llvm::Module;
 
 /// A program that needs longer than this is started again with its busy functions optimised.
-const GLIMPSE: Duration = Duration::from_millis(40);
+const GLIMPSE: Duration = Duration::from_millis(100);
 
 /// The first line that differs. Editors change line endings and trailing space, so those do not count.
 fn mismatch(expected: &[u8], actual: &[u8]) -> Option<String> {
@@ -36,10 +37,6 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    fn module(&self) -> anyhow::Result<Module> {
-        Context::new(Names::Discard).parse("program", self.bitcode).map_err(anyhow::Error::msg)
-    }
-
     /// Each build has a sandbox of its own, so that all that can differ between workers differs here too.
     fn build(
         &self,
@@ -47,21 +44,24 @@ impl Trial<'_> {
         hot_functions: &[String],
         time_limit: Duration,
     ) -> anyhow::Result<Executor> {
-        let terms = Terms { hot_functions: hot_functions.to_vec(), time_limit, behaviour: None };
-        let mut executor = Executor::new(self.inputs, self.limits, terms)?;
+        let mut executor =
+            Executor::new(Launcher::new(self.inputs, self.limits, time_limit)?, hot_functions.to_vec());
         executor.load(module)?;
         Ok(executor)
     }
 
     fn run(&self, hot_functions: &[String]) -> anyhow::Result<(Executor, Run)> {
-        let mut executor =
-            self.build(self.module()?, hot_functions, Duration::from_secs_f64(self.limits.run_seconds))?;
+        let mut executor = self.build(
+            Module::read(self.bitcode)?,
+            hot_functions,
+            Duration::from_secs_f64(self.limits.run_seconds),
+        )?;
         let run = executor.run(|_| None, true)?;
         Ok((executor, run))
     }
 
-    fn first_run(&self) -> anyhow::Result<(Executor, Run)> {
-        let module = self.module()?;
+    fn first_run(&self, patient: bool) -> anyhow::Result<Option<(Executor, Run)>> {
+        let module = Module::read(self.bitcode)?;
         ensure!(
             module.function(b"main").is_some_and(|main| !main.is_declaration()),
             "it has no main function"
@@ -74,24 +74,31 @@ impl Trial<'_> {
                     .downcast_ref()
                     .is_some_and(|failure: &Failure| failure.status == Status::RunTimeout) =>
             {
-                self.run(&executor.busy_functions())
+                patient.then(|| self.run(&executor.busy_functions())).transpose()
             }
-            run => Ok((executor, run?)),
+            run => Ok(Some((executor, run?))),
         }
     }
 }
 
-/// The error is the reason why the program is not runnable.
+/// The error is the reason why the program is not runnable. Unless `patient`, a long program gets no verdict.
 pub fn reference(
     bitcode: &[u8],
     inputs: &Inputs,
     expected: &Expected,
     limits: Limits,
-) -> anyhow::Result<Reference> {
+    patient: bool,
+) -> anyhow::Result<Option<Reference>> {
     let trial = Trial { bitcode, inputs, limits };
-    let (executor, mut first) = trial.first_run()?;
+    let Some((executor, mut first)) = trial.first_run(patient)? else { return Ok(None) };
     if first.outcome.behaviour.exit_code != expected.exit_code {
-        let last_words = executor.last_error_line().map(|line| format!(": {line}")).unwrap_or_default();
+        let last_words = executor
+            .launcher
+            .linker
+            .sandbox
+            .last_error_line()
+            .map(|line| format!(": {line}"))
+            .unwrap_or_default();
         bail!("it exits with code {}{last_words}", first.outcome.behaviour.exit_code);
     } else if let Some(mismatch) =
         expected.stdout.as_ref().and_then(|expected| mismatch(expected, &first.outcome.stdout))
@@ -109,11 +116,11 @@ pub fn reference(
     if first.counts != second.counts {
         (_, first) = trial.run(&hot_functions)?;
     }
-    Ok(Reference {
+    Ok(Some(Reference {
         behaviour: second.outcome.behaviour,
         executed: second.counts.executed,
         noisy: first.counts != second.counts,
         cpu_seconds: second.outcome.cpu.as_secs_f64(),
         hot_functions,
-    })
+    }))
 }

@@ -81,7 +81,7 @@ pub enum ConfigError {
     #[error(transparent)]
     Action(#[from] ActionError),
     #[error(
-        "`{0}` is not a cost, so it cannot be the reward; use ir-count, text-size, executed or est-cycles"
+        "`{0}` is not a cost, so it cannot be the reward; use ir-count, text-size, executed, est-cycles or runtime"
     )]
     NotACost(Observation),
     #[error("--without leaves no action to pick")]
@@ -122,6 +122,11 @@ impl Measure {
 
     pub fn wants(&self, observation: Observation) -> bool {
         self.observe.contains(&observation)
+    }
+
+    /// Whether each state has to be put together as a module to be measured.
+    pub fn needs_whole_modules(&self) -> bool {
+        !self.finish.is_empty() || self.wants(Observation::Runtime)
     }
 
     pub fn runs_program(&self) -> bool {

@@ -3,6 +3,7 @@
 //! Each message is a 32-bit little-endian length and then that many bytes of [`crate::wire`]. A request is
 //! answered by any number of [`Response::Partial`] and then one other response.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use strum::{Display, EnumString, VariantNames};
 use crate::action::Action;
 use crate::activity::Attempt;
 use crate::config::{Limits, Measure};
-use crate::id::StateId;
+use crate::id::PatchId;
 use crate::job::Episode;
 use crate::observation::Measurements;
 use crate::outcome::{Failure, Patch, Report};
@@ -22,8 +23,8 @@ use crate::program::{Expected, Inputs, Program, Reference, StartModule};
 pub enum Request {
     /// Links and cleans modules, each given by file name and as IR text or bitcode. Answered by `Loaded`.
     Load(Vec<(String, ByteBuf)>),
-    /// Runs a start module twice. Answered by `Tried`.
-    Trial { bitcode: ByteBuf, inputs: Inputs, expected: Expected, limits: Limits },
+    /// Runs a start module twice. Unless `patient`, it gives up on one that runs long. Answered by `Tried`.
+    Trial { bitcode: ByteBuf, inputs: Inputs, expected: Expected, limits: Limits, patient: bool },
     /// Parses an action's pipeline. Answered by `Done`.
     Check(Action),
     /// Sets the program of the requests below. Answered by `Done`.
@@ -37,7 +38,7 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Response {
     Loaded(StartModule),
-    Tried(Reference),
+    Tried(Option<Reference>),
     Partial(Report),
     Replayed(Result<Box<Replayed>, Failure>),
     Done,
@@ -81,9 +82,32 @@ pub enum ReplayStep {
     Restore(Vec<Patch>),
 }
 
+impl ReplayStep {
+    /// The steps that repeat `history` exactly. `patched` says which of `patches` belong to which step.
+    pub fn along(
+        actions: &[Action],
+        history: &[u16],
+        patched: &[(u16, PatchId)],
+        patches: &BTreeMap<PatchId, Patch>,
+    ) -> Vec<Self> {
+        let steps = (1..).zip(history).map(|(step, number)| match &actions[usize::from(*number)] {
+            action if action.deterministic => Self::Apply(action.clone()),
+            _ => Self::Restore(
+                patched
+                    .iter()
+                    .filter(|(at, _)| *at == step)
+                    .filter_map(|(_, id)| patches.get(id).cloned())
+                    .collect(),
+            ),
+        });
+        steps.collect()
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Replayed {
-    pub state: StateId,
+    /// The state, in a form from which other steps can start.
+    pub module: StartModule,
     pub measurements: Result<Measurements, Failure>,
     pub emitted: Option<ByteBuf>,
 }

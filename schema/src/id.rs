@@ -61,6 +61,10 @@ content_id! {
     /// Names one function's change under a nondeterministic action.
     PatchId
 }
+content_id! {
+    /// Names a state's machine code.
+    CodeId
+}
 
 #[cfg(test)]
 mod tests {

@@ -18,8 +18,26 @@ pub struct Program {
     pub id: ProgramId,
     pub module: StartModule,
     pub inputs: Inputs,
-    /// What the start state does, or why the program is not runnable.
-    pub reference: Result<Reference, String>,
+    pub standing: Standing,
+}
+
+/// Whether a program can run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Standing {
+    Runnable(Reference),
+    NotRunnable(String),
+    /// It runs for long, and nothing has needed to wait for it yet.
+    Untried,
+}
+
+impl Standing {
+    pub fn reference(&self) -> Option<&Reference> {
+        if let Self::Runnable(reference) = self { Some(reference) } else { None }
+    }
+
+    pub fn obstacle(&self) -> Option<&String> {
+        if let Self::NotRunnable(reason) = self { Some(reason) } else { None }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

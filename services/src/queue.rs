@@ -122,7 +122,7 @@ impl Broker {
 
 pub enum Publisher {
     Local(async_channel::Sender<Delivery>),
-    Broker(Box<Broker>, Option<Link>),
+    Broker(Box<Broker>, Option<Box<Link>>),
 }
 
 impl Publisher {
@@ -152,7 +152,7 @@ impl Publisher {
             None => {
                 let link = broker.link().await?;
                 promptly(link.channel.confirm_select(ConfirmSelectOptions::default())).await?;
-                link
+                Box::new(link)
             }
         };
         let (options, bytes) =

@@ -10,14 +10,15 @@ use anyhow::{anyhow, bail};
 use phasemill_schema::Toolchain;
 use phasemill_schema::action::Action;
 use phasemill_schema::activity::{Attempt, Stage};
-use phasemill_schema::config::{Limits, Measure};
+use phasemill_schema::config::{Limits, Measure, RunConfig};
 use phasemill_schema::engine::{
     Evaluation, Fatal, Format, Replay, ReplayStep, Replayed, Request, Response, Route,
 };
 use phasemill_schema::id::ProgramId;
 use phasemill_schema::job::Episode;
+use phasemill_schema::observation::{Measurements, Observation};
 use phasemill_schema::outcome::{Failure, Report};
-use phasemill_schema::program::{Draft, Program};
+use phasemill_schema::program::{Draft, Program, Standing};
 
 use crate::child::{Child, Death};
 
@@ -26,7 +27,7 @@ use crate::child::{Child, Death};
 pub struct Engine {
     child: Option<Child>,
     /// The program that the child has.
-    open: Option<ProgramId>,
+    open: Option<Arc<Program>>,
 }
 
 /// The engine understood the request, and said no.
@@ -102,9 +103,9 @@ impl Engine {
     }
 
     async fn open(&mut self, program: &Arc<Program>, limits: &Limits) -> anyhow::Result<()> {
-        if self.open != Some(program.id) {
+        if !self.open.as_ref().is_some_and(|open| Arc::ptr_eq(open, program)) {
             self.ask_twice(&Request::Open(program.clone()), limits).await?;
-            self.open = Some(program.id);
+            self.open = Some(program.clone());
         }
         Ok(())
     }
@@ -126,28 +127,28 @@ impl Engine {
             bail!("an engine answered out of turn")
         };
         let id = ProgramId::of(toolchain, module.state, &draft.inputs, &draft.expected);
-        let reason = draft.obstacle.clone().unwrap_or_else(|| "it has not been tried".to_owned());
-        Ok(Program { id, module, inputs: std::mem::take(&mut draft.inputs), reference: Err(reason) })
+        let standing = draft.obstacle.clone().map_or(Standing::Untried, Standing::NotRunnable);
+        Ok(Program { id, module, inputs: std::mem::take(&mut draft.inputs), standing })
     }
 
-    /// Finds out what a program that was loaded from `draft` does, or why it cannot run.
+    /// Finds out what a program that was loaded from `draft` does, or why it cannot run. Unless `patient`,
+    /// one that runs for long stays untried.
     pub async fn trial(
         &mut self,
         program: &mut Program,
         draft: Draft,
-        limits: &Limits,
+        limits: Limits,
+        patient: bool,
     ) -> anyhow::Result<()> {
         if draft.obstacle.is_some() {
             return Ok(());
         }
         let (bitcode, inputs) = (program.module.bitcode.clone(), program.inputs.clone());
-        program.reference = match self
-            .ask_twice(&Request::Trial { bitcode, inputs, expected: draft.expected, limits: *limits }, limits)
-            .await
-        {
-            Ok(Response::Tried(reference)) => Ok(reference),
+        let request = Request::Trial { bitcode, inputs, expected: draft.expected, limits, patient };
+        program.standing = match self.ask_twice(&request, &limits).await {
+            Ok(Response::Tried(reference)) => reference.map_or(Standing::Untried, Standing::Runnable),
             Ok(_) => bail!("an engine answered out of turn"),
-            Err(error) => Err(error.downcast::<Refusal>()?.0.replace('\0', "")),
+            Err(error) => Standing::NotRunnable(error.downcast::<Refusal>()?.0.replace('\0', "")),
         };
         Ok(())
     }
@@ -202,6 +203,42 @@ impl Engine {
             }
         }
         Ok(report)
+    }
+
+    /// Evaluates episodes of a run, with every observation that it asks for.
+    pub async fn observe(
+        &mut self,
+        program: &Arc<Program>,
+        config: &RunConfig,
+        episodes: &[Episode],
+    ) -> anyhow::Result<Report> {
+        let (actions, measure) = (&config.space.actions, &config.measure);
+        let mut report = self.evaluate(program, actions, measure, episodes).await?;
+        if measure.wants(Observation::Probe) {
+            self.probe(program, actions, measure, episodes, &mut report).await?;
+        }
+        Ok(report)
+    }
+
+    /// Measures the reward's cost after -O3 and after -Oz, where `wanted` and where that does not fail.
+    pub async fn baselines(
+        &mut self,
+        program: &Arc<Program>,
+        config: &RunConfig,
+        wanted: [bool; 2],
+    ) -> anyhow::Result<[Option<Measurements>; 2]> {
+        let mut measured = [None, None];
+        for (place, action) in [&config.baselines.o3, &config.baselines.oz]
+            .into_iter()
+            .enumerate()
+            .filter(|(place, _)| wanted[*place])
+        {
+            let measure = Measure::plain([config.reward], config.measure.limits);
+            let replayed =
+                self.replay(program, vec![ReplayStep::Apply(action.clone())], measure, None).await?;
+            measured[place] = replayed.and_then(|replayed| replayed.measurements).ok();
+        }
+        Ok(measured)
     }
 
     /// Takes `steps` on the reference path, and measures the state that they lead to.

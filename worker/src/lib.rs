@@ -5,25 +5,23 @@
 
 mod child;
 mod engine;
+mod probe;
 
 use std::sync::Arc;
 
 use anyhow::ensure;
 pub use child::ENGINE_COMMAND;
 pub use engine::{Engine, Refusal};
-use phasemill_schema::action::Action;
-use phasemill_schema::config::{Measure, RunConfig};
-use phasemill_schema::engine::ReplayStep;
 use phasemill_schema::job::Job;
 use phasemill_schema::program::Program;
 use phasemill_services::queue::Inbox;
-use phasemill_services::store::{BaselineCosts, Claim, ProcessId, Store};
+use phasemill_services::store::{BaselineCosts, Claim, Precedent, ProcessId, Store};
 use tracing::Instrument;
 
 pub struct Worker {
     pub store: Store,
     pub id: ProcessId,
-    /// An engine that holds more than this between jobs is replaced.
+    /// What each engine should stay within.
     pub memory_mib: u64,
 }
 
@@ -68,42 +66,48 @@ impl Worker {
         let config = &claim.config;
         ensure!(job.episodes.len() == claim.job.ranks().len(), "the message does not match its job");
 
-        let program = match core
-            .program
-            .take()
-            .filter(|program| program.id == claim.program() && program.reference.is_ok())
-        {
+        let Precedent { mut report, baselines: known } = match config.measure.reuse {
+            true => self.store.precedent(claim, &job.episodes).await?,
+            false => Precedent::default(),
+        };
+        let new: Vec<_> = job
+            .episodes
+            .iter()
+            .filter(|episode| !report.traces.contains_key(&episode.number))
+            .cloned()
+            .collect();
+        // The first and the last job of a program each measure one baseline.
+        let ranks = claim.job.ranks();
+        let wanted = [ranks.start == 0, ranks.end == config.episodes].map(|wanted| wanted && known.is_none());
+        let mut baselines = [None, None];
+        if !new.is_empty() || wanted.contains(&true) {
+            let program = self.program(core, claim).await?;
+            // A job can grow an engine by some hundreds of mebibytes, so it starts with room to spare.
+            core.engine.stop_if_above(self.memory_mib / 2).await;
+            report.absorb(core.engine.observe(&program, config, &new).await?);
+            baselines = core.engine.baselines(&program, config, wanted).await?;
+        }
+
+        let measured = report.states.values_mut().chain(baselines.iter_mut().flatten());
+        self.store
+            .share_timings(claim, measured.filter_map(|measured| measured.runtime.as_mut()).collect())
+            .await?;
+        let [o3_cost, oz_cost] = baselines.map(|measured| Some(measured?.cost(config.reward)? as i64));
+        self.store
+            .record(claim, &job.episodes, &report, known.unwrap_or(BaselineCosts { o3_cost, oz_cost }))
+            .await
+    }
+
+    async fn program(&self, core: &mut Core<'_>, claim: &Claim) -> anyhow::Result<Arc<Program>> {
+        // A program may have been tried since it was fetched.
+        let serves = |program: &Arc<Program>| {
+            program.id == claim.program()
+                && (program.standing.reference().is_some() || !claim.config.measure.runs_program())
+        };
+        let program = match core.program.take().filter(serves) {
             Some(program) => program,
             None => Arc::new(self.store.program(claim.program()).await?),
         };
-        core.program = Some(program.clone());
-        core.engine.stop_if_above(self.memory_mib).await;
-        let report =
-            core.engine.evaluate(&program, &config.space.actions, &config.measure, &job.episodes).await?;
-
-        // The first and the last job of a program each measure one baseline.
-        let mut baselines = BaselineCosts::default();
-        if claim.job.ranks().start == 0 {
-            baselines.o3 = baseline(core.engine, &program, config, &config.baselines.o3).await?;
-        }
-        if claim.job.ranks().end == config.episodes {
-            baselines.oz = baseline(core.engine, &program, config, &config.baselines.oz).await?;
-        }
-        self.store.record(claim, &job.episodes, &report, baselines).await
+        Ok(core.program.insert(program).clone())
     }
-}
-
-/// The cost after a stock pipeline alone. There is none if that fails.
-async fn baseline(
-    engine: &mut Engine,
-    program: &Arc<Program>,
-    config: &RunConfig,
-    action: &Action,
-) -> anyhow::Result<Option<u64>> {
-    let measure = Measure::plain([config.reward], config.measure.limits);
-    let replayed = engine.replay(program, vec![ReplayStep::Apply(action.clone())], measure, None).await?;
-    Ok(replayed
-        .and_then(|replayed| replayed.measurements)
-        .ok()
-        .and_then(|measured| measured.cost(config.reward)))
 }

@@ -38,6 +38,7 @@ pub async fn run(command: CorpusCommand, site: &mut Site) -> anyhow::Result<()> 
                 flags: build.flags()?,
                 limits: build.limits(),
                 reuse: true,
+                patient: true,
                 corpus,
                 license,
             };
@@ -74,6 +75,7 @@ pub async fn run(command: CorpusCommand, site: &mut Site) -> anyhow::Result<()> 
                     flags: Vec::new(),
                     limits: Default::default(),
                     reuse: true,
+                    patient: true,
                     corpus: None,
                     license: None,
                 };

@@ -57,7 +57,7 @@ fn profile(profile: &Profile) -> Value {
     profile.iter().map(|(counter, count)| (counter_name(*counter), json!(count))).collect()
 }
 
-fn observed(observation: Observation, measured: &Measurements) -> Value {
+fn observed(space: &Space, observation: Observation, measured: &Measurements) -> Value {
     match observation {
         Observation::Autophase => json!(measured.autophase),
         Observation::Instcount => json!(measured.instcount),
@@ -68,27 +68,38 @@ fn observed(observation: Observation, measured: &Measurements) -> Value {
             .flatten()
             .map(|(function, counters)| (function, profile(counters)))
             .collect(),
+        Observation::Probe => {
+            let changes = measured.probe.iter().flatten();
+            changes
+                .map(|(action, change)| (&space.actions[usize::from(*action)].name, json!(change)))
+                .collect()
+        }
         cost => json!(measured.cost(cost)),
     }
 }
 
 /// Every observation has its key, and is null where the step or the run failed.
-fn describe(measure: &Measure, result: &Result<Replayed, Failure>) -> Map<String, Value> {
+fn describe(space: &Space, measure: &Measure, result: &Result<Replayed, Failure>) -> Map<String, Value> {
     let measured = result.as_ref().and_then(|replayed| replayed.measurements.as_ref());
     let mut fields = vec![
         ("status".to_owned(), json!(measured.map_or_else(|failure| failure.status.into(), |_| "ok"))),
-        ("state".to_owned(), json!(result.as_ref().ok().map(|replayed| replayed.state.to_string()))),
+        ("state".to_owned(), json!(result.as_ref().ok().map(|replayed| replayed.module.state.to_string()))),
     ];
     fields.extend(measured.err().map(|failure| ("detail".to_owned(), json!(failure.detail))));
     for &observation in &measure.observe {
         fields.push((
             observation.to_string().replace('-', "_"),
-            json!(measured.ok().map(|measured| observed(observation, measured))),
+            json!(measured.ok().map(|measured| observed(space, observation, measured))),
         ));
         if observation == Observation::TextSize {
             let size = measured.ok().and_then(|measured| measured.size);
             fields.push(("data_size".to_owned(), json!(size.map(|size| size.data))));
             fields.push(("bss_size".to_owned(), json!(size.map(|size| size.bss))));
+        } else if observation == Observation::Runtime {
+            let timing = measured.ok().and_then(|measured| measured.runtime.as_ref());
+            fields.push(("runtime_relative".to_owned(), json!(timing.map(|timing| timing.relative))));
+            fields.push(("runtime_spread".to_owned(), json!(timing.map(|timing| timing.spread))));
+            fields.push(("runtime_samples".to_owned(), json!(timing.map(|timing| &timing.samples))));
         }
     }
     fields.into_iter().collect()
@@ -117,13 +128,18 @@ pub async fn eval(args: EvalArgs) -> anyhow::Result<()> {
     let mut draft = source.prepare(&args.measuring.build.flags()?).await.with_context(cannot)?.draft;
     let mut program = engine.load(&mut draft, &toolchain(), &measure.limits).await.with_context(cannot)?;
     if measure.runs_program() {
-        engine.trial(&mut program, draft, &measure.limits).await?;
-        require_runnable(&measure, [(&*source.name, program.reference.as_ref().err())].into_iter())?;
+        engine.trial(&mut program, draft, measure.limits, true).await?;
+        require_runnable(&measure, [(&*source.name, program.standing.obstacle())].into_iter())?;
     }
 
-    let result = engine.replay(&Arc::new(program), steps, measure.clone(), format).await?;
+    let mut result = engine.replay(&Arc::new(program), steps, measure.clone(), format).await?;
+    if let Ok(Replayed { module, measurements: Ok(measured), .. }) = &mut result
+        && measure.wants(Observation::Probe)
+    {
+        measured.probe = engine.probe_module(module.clone(), &space.actions, &measure).await?;
+    }
     engine.stop().await;
-    let fields = describe(&measure, &result);
+    let fields = describe(&space, &measure, &result);
     let plain = |(key, value): (&String, &Value)| {
         format!("{key}: {}", value.as_str().map_or_else(|| value.to_string(), str::to_owned))
     };
@@ -159,11 +175,11 @@ pub async fn show(state: StateId, emit: Emit, site: &mut Site) -> anyhow::Result
         .await?;
     engine.stop().await;
     let replayed = replayed.context("the state cannot be rebuilt")?;
-    if replayed.state != state {
-        store.record_mismatch(&recipe, state, replayed.state).await?;
+    if replayed.module.state != state {
+        store.record_mismatch(&recipe, state, replayed.module.state).await?;
         bail!(
             "rebuilding gave the state {}: a pass is not deterministic, which is now a finding",
-            replayed.state
+            replayed.module.state
         );
     }
     emit.write(&replayed.emitted.unwrap_or_default())

@@ -1,6 +1,7 @@
 //! What each command does.
 
 mod corpus;
+mod dry_run;
 mod eval;
 mod run;
 mod serve;
@@ -122,7 +123,7 @@ fn require_runnable<'a>(
     }
     bail!(
         "measuring {} runs the program, and these are not runnable:\n{}\n\
-         The rewards ir-count and text-size, and the observations autophase and instcount, work on any program.",
+         The rewards ir-count and text-size, and the observations autophase, instcount and probe, work on any program.",
         needy.join(" and "),
         reasons.join("\n")
     )

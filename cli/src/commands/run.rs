@@ -7,9 +7,9 @@ use phasemill_schema::action::{Baselines, Space};
 use phasemill_schema::config::RunConfig;
 use phasemill_services::store::{ProcessId, Progress, Store};
 
-use super::{require_runnable, summary};
+use super::{dry_run, require_runnable, summary};
 use crate::args::{RunArgs, WaitArgs, Workers};
-use crate::import::Importer;
+use crate::import::{Imported, Importer};
 use crate::output::print_line;
 use crate::progress::Bar;
 use crate::site::Site;
@@ -28,7 +28,12 @@ struct Own {
 pub async fn run(args: RunArgs, site: &mut Site) -> anyhow::Result<()> {
     let mut engines = Engines::new(args.workers.count());
     let coordinator = (!site.is_cluster() && !args.detach).then(ProcessId::random);
-    let (store, name, skipped) = interruptible(create(&args, site, &mut engines, coordinator)).await?;
+    let (store, config, imported) = interruptible(prepare(&args, site, &mut engines)).await?;
+    if args.dry_run {
+        engines.stop().await;
+        return interruptible(dry_run::print(&store, &config, &imported.programs)).await;
+    }
+    let name = store.create_run(args.name.as_deref(), &config, &imported.programs, coordinator).await?;
     let own = match coordinator {
         Some(coordinator) => Some(Own { coordinator, workers: (args.workers, engines) }),
         None => {
@@ -36,16 +41,15 @@ pub async fn run(args: RunArgs, site: &mut Site) -> anyhow::Result<()> {
             None
         }
     };
-    if args.detach { print_line(&name) } else { follow(&store, &name, own, skipped).await }
+    if args.detach { print_line(&name) } else { follow(&store, &name, own, imported.skipped).await }
 }
 
-/// Returns the run's name, and how many programs could not be imported.
-async fn create(
+/// Checks all that can be checked before the run exists, and imports its programs.
+async fn prepare(
     args: &RunArgs,
     site: &mut Site,
     engines: &mut Engines,
-    coordinator: Option<ProcessId>,
-) -> anyhow::Result<(Store, String, usize)> {
+) -> anyhow::Result<(Store, RunConfig, Imported)> {
     let space = Space::named(&args.measuring.space)?;
     let config = RunConfig {
         episodes: args.episodes,
@@ -79,6 +83,7 @@ async fn create(
         flags,
         limits: config.measure.limits,
         reuse: config.measure.reuse,
+        patient: config.measure.runs_program(),
         corpus: None,
         license: None,
     };
@@ -87,8 +92,7 @@ async fn create(
         &config.measure,
         imported.programs.iter().map(|program| (&*program.name, program.not_runnable.as_ref())),
     )?;
-    let name = store.create_run(args.name.as_deref(), &config, &imported.programs, coordinator).await?;
-    Ok((store, name, imported.skipped))
+    Ok((store, config, imported))
 }
 
 pub async fn wait(WaitArgs { run, workers }: WaitArgs, site: &mut Site, resume: bool) -> anyhow::Result<()> {

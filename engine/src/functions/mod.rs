@@ -25,9 +25,9 @@ use phasemill_schema::program::Program;
 use symbols::Symbols;
 use workshop::{Diverged, Workshop};
 
+use crate::counted::{self, Executor};
 use crate::identity::Hasher;
-use crate::llvm::{Class, Context, Module, Names, Passes};
-use crate::measure;
+use crate::llvm::{Class, Module, Passes};
 use crate::watch::Watch;
 
 /// One program's memo. It lasts from job to job.
@@ -45,6 +45,7 @@ fn is_entangled(module: &Module) -> bool {
         !function.garbage_collector().is_empty()
             || !function.attachments().is_empty()
             || function.has_code_data()
+            || !(function.section().is_empty() || function.section().starts_with(b".text"))
     };
     !module.assembly().is_empty()
         || module.has_flag("ProfileSummary")
@@ -68,11 +69,9 @@ impl Functions {
         actions: &[Action],
         measure: &Measure,
     ) -> anyhow::Result<Option<Self>> {
-        let read = || {
-            Context::new(Names::Discard).parse("program", &program.module.bitcode).map_err(anyhow::Error::msg)
-        };
+        let read = || Module::read(&program.module.bitcode);
         let module = read()?;
-        if !measure.finish.is_empty() || is_entangled(&module) {
+        if measure.needs_whole_modules() || is_entangled(&module) {
             return Ok(None);
         }
         let (mut hasher, passes) = (Hasher::new(&module), Passes::default());
@@ -90,11 +89,11 @@ impl Functions {
         let mut measure_start = || {
             watch.note(Stage::Build, 0);
             if measure.runs_program() {
-                let mut executor = measure::executor(program, measure)?;
+                let mut executor = Executor::checked(program, measure.limits)?;
                 executor.load(read()?)?;
                 let ran = executor.run(|_| None, false)?.counts.ran;
                 functions.iter_mut().zip(ran).for_each(|(function, ran)| function.runs = ran);
-                let symbols = executor.symbols(&workshop.module)?;
+                let symbols = counted::Symbols::new(&workshop.module, &mut executor.launcher)?;
                 workshop.executor = Some((executor, symbols));
             }
             let sizes = measure.wants(Observation::TextSize).then(|| {

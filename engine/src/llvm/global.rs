@@ -172,23 +172,32 @@ impl Value {
         }
         llvm!(LLVMSetVisibility(self.raw(), LLVMGetVisibility(model.raw())));
         llvm!(LLVMSetUnnamedAddress(self.raw(), LLVMGetUnnamedAddress(model.raw())));
-        llvm!(ffi::pm_set_dso_local(self, ffi::pm_is_dso_local(model)));
+        self.set_near(llvm!(ffi::pm_is_dso_local(model)));
         if self.class() == Class::Variable {
             llvm!(LLVMSetThreadLocalMode(self.raw(), LLVMGetThreadLocalMode(model.raw())));
         }
     }
 
-    /// Makes a function or variable an ordinary external symbol: in no comdat, one for all threads, and
-    /// writable. Code reaches a `near` one directly, and any other through a table.
+    /// Code reaches a near global directly, and any other through a table.
+    pub fn set_near(self, near: bool) {
+        llvm!(ffi::pm_set_dso_local(self, near));
+    }
+
+    /// Drops `thread_local`, which makes no difference to a program that has one thread.
+    pub fn share_between_threads(self) {
+        llvm!(LLVMSetThreadLocalMode(self.raw(), LLVMThreadLocalMode::LLVMNotThreadLocal));
+    }
+
+    /// Makes a function or variable an ordinary external symbol: in no comdat, shared and writable.
     pub fn make_plain(self, near: bool) {
         if self.linkage() != Linkage::LLVMExternalWeakLinkage {
             self.set_linkage(Linkage::LLVMExternalLinkage);
         }
         llvm!(LLVMSetVisibility(self.raw(), LLVMVisibility::LLVMDefaultVisibility));
-        llvm!(ffi::pm_set_dso_local(self, near));
+        self.set_near(near);
         llvm!(LLVMSetComdat(self.raw(), std::ptr::null_mut()));
         if self.class() == Class::Variable {
-            llvm!(LLVMSetThreadLocalMode(self.raw(), LLVMThreadLocalMode::LLVMNotThreadLocal));
+            self.share_between_threads();
             llvm!(LLVMSetGlobalConstant(self.raw(), 0));
         }
     }

@@ -90,6 +90,11 @@ fn chain(first: LLVMValueRef, next: Next) -> impl Iterator<Item = Value> {
 }
 
 impl Module {
+    /// Reads bitcode of our own into a new context that discards names.
+    pub fn read(bitcode: &[u8]) -> anyhow::Result<Self> {
+        Context::new(Names::Discard).parse("program", bitcode).map_err(anyhow::Error::msg)
+    }
+
     pub(super) fn raw(&self) -> LLVMModuleRef {
         self.inner.as_mut_ptr()
     }

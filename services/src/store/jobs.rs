@@ -7,6 +7,7 @@ use phasemill_schema::config::RunConfig;
 use phasemill_schema::id::ProgramId;
 use sqlx::types::Uuid;
 
+use super::rows::Place;
 use super::{LEASE, ProcessId, RunKey, Store};
 
 /// How long a published job may go unclaimed before it is taken for lost.
@@ -36,6 +37,8 @@ pub struct Slot {
     pub position: i32,
     #[sqlx(try_from = "i64")]
     pub ir_count: u64,
+    /// How long it runs, if it does.
+    pub run_seconds: f64,
 }
 
 /// The episodes of a job to be.
@@ -60,9 +63,9 @@ pub struct Pending {
 pub struct Claim {
     #[sqlx(flatten)]
     pub job: Pending,
-    pub(super) run: RunKey,
+    #[sqlx(flatten)]
+    pub(super) place: Place,
     pub run_name: String,
-    pub(super) position: i32,
     pub(super) content: Uuid,
     pub(super) start_state: Uuid,
     #[sqlx(json)]

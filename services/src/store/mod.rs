@@ -9,10 +9,12 @@ macro_rules! sql {
 
 mod jobs;
 mod migrate;
+mod precedent;
 mod processes;
 mod programs;
 mod query;
 mod record;
+mod rows;
 mod runs;
 mod states;
 
@@ -21,10 +23,11 @@ use std::time::Duration;
 use anyhow::Context;
 pub use jobs::{Claim, Lease, Pending, Slice, Slot};
 use phasemill_schema::Toolchain;
+pub use precedent::Precedent;
 pub use processes::{Capacity, ProcessId, Role};
 pub use programs::Member;
 pub use query::{Column, Piece};
-pub use record::BaselineCosts;
+pub use record::{BaselineCosts, stored_bytes};
 pub use runs::{Best, Progress, RunKey};
 pub use sqlx::Error as DatabaseError;
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};

@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use phasemill_schema::id::{ProgramId, StateId};
-use phasemill_schema::program::{Inputs, Program, Reference, StartModule};
+use phasemill_schema::program::{Inputs, Program, Reference, Standing, StartModule};
 use sqlx::types::{Json, Uuid};
 
 use super::Store;
@@ -12,6 +12,7 @@ use super::Store;
 pub struct Member {
     pub name: String,
     pub id: ProgramId,
+    pub ir_count: u64,
     pub not_runnable: Option<String>,
 }
 
@@ -19,6 +20,7 @@ pub struct Member {
 struct MemberRow {
     name: String,
     id: Uuid,
+    ir_count: i64,
     not_runnable: Option<String>,
     toolchain: String,
 }
@@ -38,16 +40,15 @@ struct ContentRow {
 }
 
 impl Store {
-    pub async fn is_runnable(&self, id: ProgramId) -> anyhow::Result<bool> {
-        let query = sqlx::query_scalar(
-            "SELECT EXISTS (SELECT FROM store.content WHERE id = $1 AND reference IS NOT NULL)",
-        );
-        Ok(query.bind(Uuid::from_u128(id.0)).fetch_one(&self.pool).await?)
+    /// Nothing if the program is not stored, and else whether it is known to run.
+    pub async fn is_runnable(&self, id: ProgramId) -> anyhow::Result<Option<bool>> {
+        let query = sqlx::query_scalar("SELECT reference IS NOT NULL FROM store.content WHERE id = $1");
+        Ok(query.bind(Uuid::from_u128(id.0)).fetch_optional(&self.pool).await?)
     }
 
     pub async fn add_program(
         &self,
-        Program { id, module, inputs, reference }: &Program,
+        Program { id, module, inputs, standing }: &Program,
     ) -> anyhow::Result<()> {
         sqlx::query(sql!("add_content"))
             .bind(Uuid::from_u128(id.0))
@@ -60,8 +61,8 @@ impl Store {
             .bind(inputs.files.keys().cloned().collect::<Vec<_>>())
             .bind(inputs.files.values().map(|content| &content[..]).collect::<Vec<_>>())
             .bind(&inputs.libraries)
-            .bind(reference.as_ref().ok().map(Json))
-            .bind(reference.as_ref().err())
+            .bind(standing.reference().map(Json))
+            .bind(standing.obstacle())
             .execute(&self.pool)
             .await?;
         Ok(())
@@ -96,7 +97,10 @@ impl Store {
                 ir_count: row.ir_count as u64,
             },
             inputs: Inputs { args: row.args, stdin: row.stdin.into(), files, libraries: row.libraries },
-            reference: row.reference.map(|reference| reference.0).ok_or(row.not_runnable.unwrap_or_default()),
+            standing: match (row.reference, row.not_runnable) {
+                (Some(Json(reference)), _) => Standing::Runnable(reference),
+                (None, reason) => reason.map_or(Standing::Untried, Standing::NotRunnable),
+            },
         })
     }
 
@@ -109,13 +113,13 @@ impl Store {
     pub async fn corpus(&self, corpus: &str, name: Option<&str>) -> anyhow::Result<Vec<Member>> {
         let rows: Vec<MemberRow> =
             sqlx::query_as(sql!("corpus")).bind(corpus).bind(name).fetch_all(&self.pool).await?;
-        let members = rows.into_iter().map(|MemberRow { name, id, not_runnable, toolchain }| {
+        let members = rows.into_iter().map(|MemberRow { name, id, ir_count, not_runnable, toolchain }| {
             let ours = self.toolchain.to_string();
             ensure!(
                 toolchain == ours,
                 "{corpus}/{name} was imported with {toolchain}; add it again to use it with {ours}"
             );
-            Ok(Member { name, id: ProgramId(id.as_u128()), not_runnable })
+            Ok(Member { name, id: ProgramId(id.as_u128()), ir_count: ir_count as u64, not_runnable })
         });
         members.collect()
     }

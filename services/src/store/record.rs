@@ -1,92 +1,34 @@
 //! Stores a job's results, once.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Context;
-use phasemill_schema::id::StateId;
+use phasemill_schema::id::{CodeId, StateId};
 use phasemill_schema::job::Episode;
-use phasemill_schema::observation::{Measurements, Profile};
+use phasemill_schema::observation::{Observation, Timing};
 use phasemill_schema::outcome::{Report, Trace};
 use sqlx::types::Uuid;
 
-use super::{CHANNEL, Claim, Store};
+use super::rows::{EpisodeRow, PatchRow, Place, StateRow, TimingRow};
+use super::{CHANNEL, Claim, RunKey, Store};
 
-/// The costs after the stock pipelines, where they could be measured.
-#[derive(Clone, Copy, Default)]
+/// Starts a transaction in which states are found by index, however small the planner thinks the table is.
+pub(super) const BEGIN: &str = "BEGIN; SET LOCAL enable_seqscan = off; SET LOCAL jit = off";
+
+/// The costs after the stock pipelines, where they are known.
+#[derive(Clone, Copy, Default, sqlx::FromRow)]
 pub struct BaselineCosts {
-    pub o3: Option<u64>,
-    pub oz: Option<u64>,
-}
-
-/// These mirror the tables, column for column, so that one array carries a job's rows.
-#[derive(sqlx::Type)]
-#[sqlx(type_name = "store.episode")]
-struct EpisodeRow {
-    run: i32,
-    position: i32,
-    episode: i32,
-    actions: Vec<i16>,
-    states: Vec<Uuid>,
-    costs: Vec<i64>,
-    failure: Option<String>,
-    detail: Option<String>,
-    patch_steps: Option<Vec<i16>>,
-    patches: Option<Vec<Uuid>>,
-}
-
-#[derive(sqlx::Type)]
-#[sqlx(type_name = "store.state")]
-struct StateRow {
-    id: Uuid,
-    run: i32,
-    position: i32,
-    episode: i32,
-    step: i32,
-    ir_count: i64,
-    text_size: Option<i64>,
-    data_size: Option<i64>,
-    bss_size: Option<i64>,
-    executed: Option<i64>,
-    est_cycles: Option<i64>,
-    autophase: Option<Vec<u8>>,
-    instcount: Option<Vec<u8>>,
-    profile: Option<Vec<u8>>,
-    function_names: Option<Vec<String>>,
-    function_profiles: Option<Vec<Vec<u8>>>,
-}
-
-#[derive(sqlx::Type)]
-#[sqlx(type_name = "store.patch")]
-struct PatchRow {
-    id: Uuid,
-    content: Uuid,
-    function: Option<i32>,
-    bitcode: Vec<u8>,
-}
-
-fn pack(numbers: impl Iterator<Item = u64>) -> Vec<u8> {
-    let mut packed = Vec::with_capacity(128);
-    numbers.for_each(|number| _ = leb128::write::unsigned(&mut packed, number));
-    packed
-}
-
-fn pack_profile(profile: &Profile) -> Vec<u8> {
-    let mut last = 0;
-    pack(
-        profile
-            .iter()
-            .flat_map(|&(index, count)| [(index - std::mem::replace(&mut last, index)).into(), count]),
-    )
-}
-
-fn signed(number: Option<u64>) -> Option<i64> {
-    number.map(|number| number as i64)
+    pub o3_cost: Option<i64>,
+    pub oz_cost: Option<i64>,
 }
 
 /// A job's results, as rows.
 struct Rows<'a> {
-    claim: &'a Claim,
+    place: Place,
+    reward: Observation,
+    start: StateId,
     report: &'a Report,
+    start_cost: Option<i64>,
     episodes: Vec<EpisodeRow>,
     states: Vec<StateRow>,
     seen: HashSet<StateId>,
@@ -94,82 +36,114 @@ struct Rows<'a> {
     best: Option<(i64, usize, Vec<i16>)>,
 }
 
-impl Rows<'_> {
-    /// Adds the state if it is new, and returns its cost.
-    fn add_state(&mut self, id: StateId, episode: u32, step: usize) -> Option<i64> {
-        let measured: &Measurements = self.report.states.get(&id)?;
-        if self.seen.insert(id) {
-            let vector = |vector: &Option<Vec<u32>>| {
-                vector.as_ref().map(|vector| pack(vector.iter().map(|count| (*count).into())))
-            };
-            let functions = measured.function_profile.as_ref().map(|functions| functions.iter());
-            self.states.push(StateRow {
-                id: Uuid::from_u128(id.0),
-                run: self.claim.run.0,
-                position: self.claim.position,
-                episode: episode as i32,
-                step: step as i32,
-                ir_count: measured.ir_count as i64,
-                text_size: signed(measured.size.map(|size| size.text)),
-                data_size: signed(measured.size.map(|size| size.data)),
-                bss_size: signed(measured.size.map(|size| size.bss)),
-                executed: signed(measured.executed),
-                est_cycles: signed(measured.est_cycles),
-                autophase: vector(&measured.autophase),
-                instcount: vector(&measured.instcount),
-                profile: measured.profile.as_ref().map(pack_profile),
-                function_names: functions
-                    .clone()
-                    .map(|functions| functions.map(|(name, _)| name.clone()).collect()),
-                function_profiles: functions
-                    .map(|functions| functions.map(|(_, profile)| pack_profile(profile)).collect()),
-            });
+impl<'a> Rows<'a> {
+    fn new(
+        place: Place,
+        reward: Observation,
+        start: StateId,
+        episodes: &[Episode],
+        report: &'a Report,
+    ) -> anyhow::Result<Self> {
+        let (states, seen) = Default::default();
+        let mut rows = Self {
+            place,
+            reward,
+            start,
+            report,
+            start_cost: None,
+            episodes: Vec::new(),
+            states,
+            seen,
+            best: None,
+        };
+        rows.start_cost = episodes.first().and_then(|first| rows.add_state(start, (first.number, 0)));
+        rows.start_cost.into_iter().for_each(|cost| rows.offer(cost, &[]));
+        for episode in episodes {
+            let added = report.traces.get(&episode.number).and_then(|trace| rows.add_episode(episode, trace));
+            added.with_context(|| format!("the report on episode {} is incomplete", episode.number))?;
         }
-        signed(measured.cost(self.claim.config.reward))
+        Ok(rows)
+    }
+
+    /// Adds the state if it is new, with the episode and step that reached it, and returns its cost.
+    fn add_state(&mut self, id: StateId, reached: (u32, usize)) -> Option<i64> {
+        let measured = self.report.states.get(&id)?;
+        if self.seen.insert(id) {
+            self.states.push(StateRow::new(self.place, id, reached, measured));
+        }
+        Some(measured.cost(self.reward)? as i64)
     }
 
     fn offer(&mut self, cost: i64, actions: &[i16]) {
-        if self
-            .best
-            .as_ref()
-            .is_none_or(|(best, length, known)| (cost, actions.len(), actions) < (*best, *length, known))
-        {
+        let offered = (cost, actions.len(), actions);
+        if self.best.as_ref().is_none_or(|(best, length, known)| offered < (*best, *length, known)) {
             self.best = Some((cost, actions.len(), actions.to_vec()));
         }
     }
 
     fn add_episode(&mut self, episode: &Episode, trace: &Trace) -> Option<()> {
-        let tried = trace.states.len() + usize::from(trace.failure.is_some());
-        let actions: Vec<_> = episode.actions.get(..tried)?.iter().map(|action| *action as i16).collect();
-        let (mut costs, mut effective) = (Vec::new(), Vec::new());
-        let mut last = StateId(self.claim.start_state.as_u128());
-        for (step, (state, action)) in (1..).zip(trace.states.iter().zip(&actions)) {
-            let cost = self.add_state(*state, episode.number, step)?;
+        let (mut costs, mut effective, mut last) = (Vec::new(), Vec::new(), self.start);
+        for (step, (state, action)) in (1..).zip(trace.states.iter().zip(&episode.actions)) {
+            let cost = self.add_state(*state, (episode.number, step))?;
             costs.push(cost);
             if std::mem::replace(&mut last, *state) != *state {
-                effective.push(*action);
+                effective.push(*action as i16);
                 self.offer(cost, &effective);
             }
         }
-        let patches = Some(&trace.patches).filter(|patches| !patches.is_empty());
-        self.episodes.push(EpisodeRow {
-            run: self.claim.run.0,
-            position: self.claim.position,
-            episode: episode.number as i32,
-            actions,
-            states: trace.states.iter().map(|state| Uuid::from_u128(state.0)).collect(),
-            costs,
-            failure: trace.failure.as_ref().map(|failure| failure.status.to_string()),
-            detail: trace.failure.as_ref().map(|failure| failure.detail.clone()),
-            patch_steps: patches.map(|patches| patches.iter().map(|(step, _)| *step as i16).collect()),
-            patches: patches
-                .map(|patches| patches.iter().map(|(_, patch)| Uuid::from_u128(patch.0)).collect()),
-        });
+        self.episodes.push(EpisodeRow::new(self.place, episode, trace, costs)?);
         Some(())
     }
 }
 
+/// About how many bytes `report` would add to the database.
+pub fn stored_bytes(start: StateId, episodes: &[Episode], report: &Report) -> anyhow::Result<usize> {
+    let rows =
+        Rows::new(Place { run: RunKey(0), position: 0 }, Observation::IrCount, start, episodes, report)?;
+    let patches = report.patches.values().map(|patch| 150 + patch.bitcode.len());
+    Ok(rows
+        .episodes
+        .iter()
+        .map(EpisodeRow::bytes)
+        .chain(rows.states.iter().map(StateRow::bytes))
+        .chain(patches)
+        .sum())
+}
+
 impl Store {
+    pub(super) async fn timings(
+        &self,
+        place: Place,
+        codes: &[Uuid],
+        start_nanoseconds: i64,
+    ) -> anyhow::Result<HashMap<CodeId, Timing>> {
+        let query =
+            sqlx::query_as("SELECT * FROM store.timing WHERE run = $1 AND position = $2 AND code = ANY ($3)");
+        let rows: Vec<TimingRow> =
+            query.bind(place.run).bind(place.position).bind(codes).fetch_all(&self.pool).await?;
+        Ok(rows
+            .into_iter()
+            .map(|row| row.timing(start_nanoseconds))
+            .map(|timing| (timing.code, timing))
+            .collect())
+    }
+
+    /// Replaces each of `timings` by the run's first one of the same machine code, on the run's one scale.
+    pub async fn share_timings(&self, claim: &Claim, mut timings: Vec<&mut Timing>) -> anyhow::Result<()> {
+        let Some(first) = timings.first() else { return Ok(()) };
+        let rows: Vec<_> = timings.iter().map(|timing| TimingRow::new(claim.place, timing)).collect();
+        let codes: Vec<_> = rows.iter().map(|row| row.code).collect();
+        let query =
+            sqlx::query_scalar(sql!("anchor_timings")).bind(claim.place.run).bind(claim.place.position);
+        let start_nanoseconds =
+            query.bind(first.start_nanoseconds as i64).bind(rows).fetch_one(&self.pool).await?;
+        let shared = self.timings(claim.place, &codes, start_nanoseconds).await?;
+        for timing in &mut timings {
+            **timing = shared.get(&timing.code).context("a timing was not stored")?.clone();
+        }
+        Ok(())
+    }
+
     /// Stores the results of all of a job's `episodes`, unless some worker already has.
     pub async fn record(
         &self,
@@ -178,38 +152,24 @@ impl Store {
         report: &Report,
         baselines: BaselineCosts,
     ) -> anyhow::Result<()> {
-        let mut rows = Rows {
-            claim,
+        let rows = Rows::new(
+            claim.place,
+            claim.config.reward,
+            StateId(claim.start_state.as_u128()),
+            episodes,
             report,
-            episodes: Vec::new(),
-            states: Vec::new(),
-            seen: HashSet::new(),
-            best: None,
-        };
-        let start_cost = rows.add_state(StateId(claim.start_state.as_u128()), episodes[0].number, 0);
-        start_cost.into_iter().for_each(|cost| rows.offer(cost, &[]));
-        for episode in episodes {
-            let added = report.traces.get(&episode.number).and_then(|trace| rows.add_episode(episode, trace));
-            added.with_context(|| {
-                format!("the engine's report on episode {} is incomplete", episode.number)
-            })?;
-        }
-        let patches = report.patches.iter().map(|(id, patch)| PatchRow {
-            id: Uuid::from_u128(id.0),
-            content: claim.content,
-            function: patch.function.map(|function| function as i32),
-            bitcode: patch.bitcode.to_vec(),
-        });
+        )?;
+        let patches: Vec<_> =
+            report.patches.iter().map(|(id, patch)| PatchRow::new(claim.content, *id, patch)).collect();
+        let (best_cost, best_actions) = rows.best.map(|(cost, _, actions)| (cost, actions)).unzip();
+        let steps: usize = rows.episodes.iter().map(|episode| episode.actions.len()).sum();
+        let failures = rows.episodes.iter().filter(|episode| episode.failure.is_some()).count();
 
-        let mut transaction =
-            self.pool.begin_with("BEGIN; SET LOCAL enable_seqscan = off; SET LOCAL jit = off").await?;
+        let mut transaction = self.pool.begin_with(BEGIN).await?;
         let job = sqlx::query("DELETE FROM store.job WHERE id = $1").bind(claim.job.id);
         if job.execute(&mut *transaction).await?.rows_affected() == 0 {
             return Ok(());
         }
-        let (best_cost, best_actions) = rows.best.map(|(cost, _, actions)| (cost, actions)).unzip();
-        let steps: usize = rows.episodes.iter().map(|episode| episode.actions.len()).sum();
-        let failures = rows.episodes.iter().filter(|episode| episode.failure.is_some()).count();
         // Rows that other jobs also write come last, and always in this order: patches (which are sorted),
         // the program, the run. So locks are held briefly, and cannot form a cycle.
         let statements = [
@@ -218,18 +178,18 @@ impl Store {
             sqlx::query(
                 "INSERT INTO store.patch SELECT * FROM unnest($1::store.patch[]) ON CONFLICT DO NOTHING",
             )
-            .bind(patches.collect::<Vec<_>>()),
+            .bind(patches),
             sqlx::query(sql!("record_program"))
-                .bind(claim.run)
-                .bind(claim.position)
-                .bind(start_cost)
-                .bind(signed(baselines.o3))
-                .bind(signed(baselines.oz))
+                .bind(claim.place.run)
+                .bind(claim.place.position)
+                .bind(rows.start_cost)
+                .bind(baselines.o3_cost)
+                .bind(baselines.oz_cost)
                 .bind(best_cost)
                 .bind(best_actions),
             sqlx::query(sql!("record_states")).bind(rows.states),
             sqlx::query(sql!("record_progress"))
-                .bind(claim.run)
+                .bind(claim.place.run)
                 .bind(episodes.len() as i64)
                 .bind(steps as i64)
                 .bind(failures as i64)

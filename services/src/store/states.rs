@@ -3,11 +3,11 @@
 use anyhow::{Context, ensure};
 use phasemill_schema::config::{Limits, RunConfig};
 use phasemill_schema::engine::ReplayStep;
-use phasemill_schema::id::{ProgramId, StateId};
-use phasemill_schema::outcome::Patch;
+use phasemill_schema::id::{PatchId, ProgramId, StateId};
 use sqlx::types::Uuid;
 
 use super::Store;
+use super::rows::PatchRow;
 
 /// How to rebuild a state.
 pub struct Recipe {
@@ -30,12 +30,6 @@ struct RecipeRow {
     patches: Vec<Uuid>,
 }
 
-#[derive(sqlx::FromRow)]
-struct PatchRow {
-    function: Option<i32>,
-    bitcode: Vec<u8>,
-}
-
 impl Store {
     pub async fn recipe(&self, state: StateId) -> anyhow::Result<Recipe> {
         let ours = self.toolchain.to_string();
@@ -47,33 +41,15 @@ impl Store {
         let row: RecipeRow = row.with_context(|| format!("no run has reached the state {state}"))?;
         ensure!(row.toolchain == ours, "that state was reached with {}, and this is {ours}", row.toolchain);
 
-        let (mut actions, mut steps) = (Vec::new(), Vec::new());
-        for (step, number) in (1..).zip(row.actions) {
-            let action = row
-                .config
-                .space
-                .actions
-                .get(number as usize)
-                .context("a stored action is not in its space")?;
-            let mut patches = Vec::new();
-            for (_, id) in row.patch_steps.iter().zip(&row.patches).filter(|(patched, _)| **patched == step) {
-                let query = sqlx::query_as(
-                    "SELECT function, bitcode FROM store.patch WHERE content = $1 AND id = $2",
-                );
-                let PatchRow { function, bitcode } =
-                    query.bind(row.content).bind(id).fetch_one(&self.pool).await?;
-                patches.push(Patch {
-                    function: function.map(|function| function as u32),
-                    bitcode: bitcode.into(),
-                });
-            }
-            actions.push(action.name.clone());
-            steps.push(if action.deterministic {
-                ReplayStep::Apply(action.clone())
-            } else {
-                ReplayStep::Restore(patches)
-            });
-        }
+        let query = sqlx::query_as("SELECT * FROM store.patch WHERE content = $1 AND id = ANY ($2)");
+        let patches: Vec<PatchRow> = query.bind(row.content).bind(&row.patches).fetch_all(&self.pool).await?;
+        let patched =
+            row.patch_steps.iter().zip(&row.patches).map(|(step, id)| (*step as u16, PatchId(id.as_u128())));
+        let (space, history) =
+            (&row.config.space.actions, row.actions.iter().map(|number| *number as u16).collect::<Vec<_>>());
+        let patches = patches.into_iter().map(PatchRow::patch).collect();
+        let steps = ReplayStep::along(space, &history, &patched.collect::<Vec<_>>(), &patches);
+        let actions = history.iter().map(|number| space[usize::from(*number)].name.clone()).collect();
         let program = ProgramId(row.content.as_u128());
         Ok(Recipe { program_name: row.program, program, actions, steps, limits: row.config.measure.limits })
     }

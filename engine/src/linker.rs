@@ -44,6 +44,14 @@ impl Region {
     }
 }
 
+pub fn has_flag<'a>(section: &impl ObjectSection<'a>, flag: object::elf::SectionFlags) -> bool {
+    matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags & flag == flag)
+}
+
+pub fn is_loaded<'a>(section: &impl ObjectSection<'a>) -> bool {
+    has_flag(section, SHF_ALLOC)
+}
+
 fn cannot_link(reason: String) -> Failure {
     Failure::new(Status::BuildFailed, format!("it cannot be linked: {reason}"))
 }
@@ -120,6 +128,10 @@ impl Linker {
         self.defined.insert(name.to_vec(), address);
     }
 
+    pub fn defined(&self, name: &[u8]) -> Option<usize> {
+        self.defined.get(name).copied()
+    }
+
     pub fn add_stub(&mut self) -> Result<usize, Failure> {
         let stub = self.stubs.take(16, 16)?;
         self.sandbox.memory(stub, JUMP.len()).copy_from_slice(&JUMP);
@@ -193,15 +205,11 @@ impl Linker {
         let object = ElfFile64::<LittleEndian>::parse(object).context("reading an object file")?;
         let mut linked = Linked::default();
         let mut addresses = vec![0; object.elf_section_table().len()];
-        for section in object.sections() {
-            let SectionFlags::Elf { sh_flags, .. } = section.flags() else { continue };
-            if sh_flags & SHF_ALLOC != SHF_ALLOC {
-                continue;
-            }
+        for section in object.sections().filter(is_loaded) {
             let (size, align) = (section.size() as usize, section.align() as usize);
             let address = match section.kind() {
                 SectionKind::UninitializedData => self.bss.take(size, align)?,
-                _ if variables && sh_flags & SHF_WRITE == SHF_WRITE => self.data.take(size, align)?,
+                _ if variables && has_flag(&section, SHF_WRITE) => self.data.take(size, align)?,
                 // An unwind table has to end in a zero.
                 _ => self.code.take(size + 4, align)?,
             };

@@ -1,0 +1,5 @@
+-- OFFSET 0 keeps the search on the index by id.
+SELECT s.*
+FROM unnest($3::uuid[]) AS wanted (id),
+     LATERAL (SELECT * FROM store.state WHERE store.hex(id) = store.hex(wanted.id) OFFSET 0) AS s
+WHERE s.run = $1 AND s.position = $2
