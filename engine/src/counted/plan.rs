@@ -1,11 +1,11 @@
 //! How one body's counters turn into a profile and a cycle estimate.
 //!
-//! Both are linear in the counts of the flow graph's edges and nodes, so a plan is a list of terms. It is
+//! But for one charge, both are linear in the counts of the flow graph's edges and nodes, so a plan is a list of terms. It is
 //! all that has to be kept of a body once its code is linked.
 
 use phasemill_schema::features::{Flow, PROFILE_LEN, flow_counter, pair_counter, total_counter};
 
-use super::cycles::Model;
+use super::cycles::{self, Charge};
 use super::graph::{Graph, Solver, Way};
 use crate::llvm::{Class, Counters, Inst, Linkage, Listing, Opcode, Value};
 
@@ -30,6 +30,8 @@ pub struct Plan {
     terms: Vec<Term>,
     /// How many calls have a counter for their bytes. Those counters follow the solver's.
     sized_calls: usize,
+    /// The second edge of each two-way branch. The first is just before it.
+    forks: Vec<u32>,
 }
 
 /// The number of bytes, if `inst` calls `memcpy` or one of its kind.
@@ -111,10 +113,10 @@ impl Plan {
             solver: graph.solver(),
             terms: Vec::with_capacity(4 * listing.insts().len()),
             sized_calls: 0,
+            forks: Vec::new(),
         };
-        let model = Model::of(listing);
-        let sized_calls = plan.add_instructions(listing, &graph, &model);
-        plan.add_jumps(listing, &graph, &model);
+        let sized_calls = plan.add_instructions(listing, &graph);
+        plan.add_jumps(listing, &graph);
 
         let first = allocate(plan.counters())?;
         graph.instrument(&plan.solver, listing, locals, counters, first);
@@ -134,8 +136,9 @@ impl Plan {
     }
 
     /// Returns the calls whose length has to be counted.
-    fn add_instructions(&mut self, listing: &Listing, graph: &Graph, model: &Model) -> Vec<usize> {
+    fn add_instructions(&mut self, listing: &Listing, graph: &Graph) -> Vec<usize> {
         let kinds: Vec<_> = listing.insts().iter().map(|inst| kind(listing, inst)).collect();
+        let charges = cycles::charges(listing);
         let mut sized_calls = Vec::new();
         let mut block = 0;
         self.add(0, flow_counter(Flow::FunctionEntries), 1);
@@ -169,16 +172,20 @@ impl Plan {
                 };
                 if let Some((count, bytes)) = bytes {
                     self.add(count, flow_counter(Flow::MemoryBytes), bytes);
-                    self.add(count, CYCLES as u16, bytes * Model::BYTE);
+                    self.add(count, CYCLES as u16, bytes * Charge::Byte.price());
                 }
             }
-            self.add(count, CYCLES as u16, model.stretch(listing, insts.clone()));
+            self.add(
+                count,
+                CYCLES as u16,
+                charges[insts.clone()].iter().map(|(charge, times)| charge.price() * times).sum(),
+            );
         }
         self.sized_calls = sized_calls.len();
         sized_calls
     }
 
-    fn add_jumps(&mut self, listing: &Listing, graph: &Graph, model: &Model) {
+    fn add_jumps(&mut self, listing: &Listing, graph: &Graph) {
         let back = back_edges(listing, graph);
         // For each block: how many blocks it follows, how many it leads to, and whether it heads a loop.
         let mut blocks = vec![(0, 0, false); listing.blocks().len()];
@@ -211,7 +218,13 @@ impl Plan {
                 heads_loop.then_some(if back[index] { Flow::BackEdges } else { Flow::LoopEntries }),
             ];
             flows.into_iter().flatten().for_each(|flow| self.add(index, flow_counter(flow), 1));
-            self.add(index, CYCLES as u16, model.jump(back[index]));
+            self.add(index, CYCLES as u16, u64::from(back[index]) * Charge::BackEdge.price());
+            if terminator.opcode == Opcode::Br
+                && blocks[from].1 == 2
+                && graph.edges[index - 1].from == graph.edges[index].from
+            {
+                self.forks.push(index as u32);
+            }
         }
     }
 
@@ -223,6 +236,10 @@ impl Plan {
     pub fn tally(&self, counters: &[u64], totals: &mut Totals) {
         let mut counts = self.solver.solve(counters);
         counts.extend(&counters[self.solver.counters()..]);
+        let surprises = self.forks.iter().map(|edge| counts[*edge as usize - 1].min(counts[*edge as usize]));
+        totals[CYCLES] = surprises.fold(totals[CYCLES], |sum, count| {
+            sum.wrapping_add(count.wrapping_mul(Charge::Surprise.price()))
+        });
         for term in &self.terms {
             let total = &mut totals[usize::from(term.total)];
             *total = total.wrapping_add(counts[term.count as usize].wrapping_mul(term.weight.into()));

@@ -42,6 +42,26 @@ impl Type {
         matches!(self.kind(), Kind::LLVMVectorTypeKind | Kind::LLVMScalableVectorTypeKind)
     }
 
+    pub fn is_float(self) -> bool {
+        matches!(
+            self.kind(),
+            Kind::LLVMHalfTypeKind
+                | Kind::LLVMFloatTypeKind
+                | Kind::LLVMDoubleTypeKind
+                | Kind::LLVMX86_FP80TypeKind
+        )
+    }
+
+    pub fn vector_bits(self) -> Option<u64> {
+        let element = self.is_vector().then(|| Self::new(llvm!(LLVMGetElementType(self.raw()))))?;
+        let bits = element.integer_width().unwrap_or(if element.kind() == Kind::LLVMFloatTypeKind {
+            32
+        } else {
+            64
+        });
+        Some(u64::from(bits) * u64::from(llvm!(LLVMGetVectorSize(self.raw()))))
+    }
+
     /// The types that this one is made of.
     pub fn parts(self) -> Vec<Self> {
         let mut parts = vec![null_mut(); llvm!(LLVMGetNumContainedTypes(self.raw())) as usize];
