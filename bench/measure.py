@@ -100,12 +100,12 @@ def _run(site: Site, arguments: Sequence[str | Path], program_time: ProgramTime)
             raise BenchError(f"`phasemill run` failed:\n{log.read()[-2000:]}")
 
 
-def _check(site: Site, episodes: int) -> tuple[int, list[str]]:
+def _check(site: Site, name: str, episodes: int) -> tuple[int, list[str]]:
     """Returns the number of stored steps, and the failures that account for any that are missing."""
-    (run,) = site.sql(f"SELECT status FROM runs WHERE name = '{RUN}'")
+    (run,) = site.sql(f"SELECT status FROM runs WHERE name = '{name}'")
     outcomes = site.sql(
         "SELECT program, status, count(*) AS episodes, sum(cardinality(actions)) AS steps, min(detail) AS why"
-        f" FROM episodes WHERE run = '{RUN}' GROUP BY program, status ORDER BY program, status"
+        f" FROM episodes WHERE run = '{name}' GROUP BY program, status ORDER BY program, status"
     )
     stored, steps = (sum(int(row[column]) for row in outcomes) for column in ("episodes", "steps"))
     cut_short = any(
@@ -122,11 +122,11 @@ def _check(site: Site, episodes: int) -> tuple[int, list[str]]:
     ]
 
 
-def measure(site: Site, programs: Sequence[Path], episodes: int, flags: Sequence[str]) -> Measurement:
-    """Counts from a site that is ready until the run has finished. The run is called `RUN`."""
+def measure(site: Site, programs: Sequence[Path], episodes: int, flags: Sequence[str], name: str = RUN) -> Measurement:
+    """Counts from a site that is ready until the run has finished."""
     arguments: list[str | Path] = [
         *programs,
-        f"--name={RUN}",
+        f"--name={name}",
         f"--episodes={episodes}",
         f"--length={LENGTH}",
         *flags,
@@ -137,5 +137,5 @@ def measure(site: Site, programs: Sequence[Path], episodes: int, flags: Sequence
     wall_seconds, snapshot = time.monotonic() - began, Snapshot()
     used = {part: seconds - before[part] for part, seconds in _seconds_by_part(site, snapshot).items()}
     program_time.look(snapshot)
-    steps, failures = _check(site, len(programs) * episodes)
+    steps, failures = _check(site, name, len(programs) * episodes)
     return Measurement(steps, wall_seconds, used, program_time.seconds(), failures)

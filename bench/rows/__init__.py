@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..context import Bench
-from . import scale, speed
+from . import limits, rewards, scale, speed, storage
 
 
 class Row(NamedTuple):
@@ -20,4 +20,7 @@ ROWS = {
     "bundled": Row(speed.bundled, "`profile` and `est-cycles` on the bundled programs"),
     "size": Row(speed.size, "`text-size`"),
     "scale": Row(scale.scale, "the servers' share of the CPU, and the gain from a second worker"),
+    "limits": Row(limits.limits, "memory, the start of a huge run, and a repeated run"),
+    "storage": Row(storage.storage, "the database at ten million steps"),
+    "rewards": Row(rewards.rewards, "how well the costs rank states by their runtime"),
 }

@@ -127,6 +127,8 @@ impl Server {
 
 /// Answers requests until standard input ends. The working folder is this process's own to write in.
 pub fn serve() -> anyhow::Result<()> {
+    // Only the supervisor can stop a pass that never ends.
+    nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
     // Some passes print, so the conversation moves off standard output.
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdout(io::stderr())?;

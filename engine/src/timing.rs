@@ -23,6 +23,7 @@ const FEWEST_PAIRS: usize = 3;
 /// Fewer pairs than this can look tight by luck.
 const PAIRS_TO_TRUST: usize = 7;
 const MOST_PAIRS: usize = 100;
+const CACHE_LINE: u32 = 64;
 
 /// A program that is ready to run.
 struct Native {
@@ -92,6 +93,10 @@ impl Native {
                 global.set_linkage(Linkage::LLVMExternalLinkage);
             }
             global.set_near(own);
+            if own && global.class() == Class::Function {
+                // Otherwise a change to one function would speed up or slow down those that it shifts.
+                global.set_alignment(global.alignment().max(CACHE_LINE));
+            }
             if matches!(global.class(), Class::Variable | Class::Alias) {
                 global.share_between_threads();
             }

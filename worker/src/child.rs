@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use nix::sys::signal::Signal;
-use phasemill_schema::activity::{ACTIVITY_FILE, Activity, Attempt, Stage};
+use phasemill_schema::activity::{Activity, Attempt, Stage};
 use phasemill_schema::config::Limits;
 use phasemill_schema::engine::{Request, Response};
 use phasemill_schema::outcome::{Failure, Status};
@@ -89,9 +89,7 @@ impl Gauge {
 
 impl Child {
     pub fn start() -> anyhow::Result<Self> {
-        let folder = TempDir::with_prefix("phasemill-").context("making a scratch folder")?;
-        let activity = File::create_new(folder.path().join(ACTIVITY_FILE))?;
-        activity.write_all_at(bytemuck::bytes_of(&Activity::default()), 0)?;
+        let (folder, activity) = crate::folder::create().context("making a scratch folder")?;
         // It gets no environment, and so no credentials. In a process group of its own, it does not see the
         // terminal's Ctrl-C, which would look like a crash.
         let mut process = Command::new("/proc/self/exe")

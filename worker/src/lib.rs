@@ -5,6 +5,7 @@
 
 mod child;
 mod engine;
+mod folder;
 mod probe;
 
 use std::sync::Arc;

@@ -99,3 +99,14 @@ fn detaching_needs_something_to_serve_the_run() {
     assert!(!up.interrupt(0).contains("PHASEMILL_AMQP_URL"));
     home.assert_nothing_is_left();
 }
+
+#[test]
+fn the_next_command_clears_up_after_a_killed_one() {
+    let home = logging_home();
+    let mut run = Background::start(home.phasemill(&format!("{MANY_JOBS} --name killed")));
+    run.wait_for(JOB);
+    kill(Pid::from_raw(run.id()), Signal::SIGKILL).unwrap();
+    drop(run);
+    home.ok("run builtin/max-flow --episodes 2");
+    home.assert_nothing_is_left();
+}
