@@ -137,8 +137,9 @@ CREATE TABLE store.episode (
     costs bigint[] NOT NULL,
     failure text,
     detail text,
-    patch_steps smallint[],
-    patches uuid[],
+    -- What its nondeterministic actions did. For each patch, in LEB128: the step, one more than the function's
+    -- place (0 for the whole module) and the length; then its bytes.
+    patches bytea,
     CONSTRAINT episode_key PRIMARY KEY (run, position, episode)
 );
 CREATE INDEX episode_failures ON store.episode (run) WHERE failure IS NOT NULL;
@@ -169,7 +170,7 @@ CREATE TABLE store.state (
 );
 -- Together these take less room than a unique index would. A writer holds its run_program row's lock while
 -- it checks for a state and adds it.
-CREATE INDEX state_by_id ON store.state USING hash (store.hex(id));
+CREATE INDEX state_by_id ON store.state USING hash (store.hex(id)) WITH (fillfactor = 90);
 CREATE INDEX state_by_program ON store.state (run, position);
 
 -- States with the same machine code share the first measurement of it.
@@ -182,15 +183,6 @@ CREATE TABLE store.timing (
     spread double precision NOT NULL,
     host text NOT NULL,
     CONSTRAINT timing_key PRIMARY KEY (run, position, code)
-);
-
--- What a nondeterministic action did.
-CREATE TABLE store.patch (
-    id uuid,
-    content uuid CONSTRAINT patch_of_content REFERENCES store.content,
-    function integer,
-    bitcode bytea NOT NULL,
-    CONSTRAINT patch_key PRIMARY KEY (content, id)
 );
 
 -- States that came out differently when they were rebuilt.

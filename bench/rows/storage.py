@@ -30,7 +30,7 @@ INSERT INTO store.run_program (run, position, name, content, start_state, start_
 SELECT key, position, name, content, pg_temp.twin(start_state, key), start_cost FROM copies, store.run_program;
 INSERT INTO store.episode
 SELECT key, position, episode, actions, ARRAY(SELECT pg_temp.twin(id, key) FROM unnest(states) AS id), costs,
-       failure, detail, patch_steps, patches
+       failure, detail, patches
 FROM copies, store.episode ORDER BY key, position;
 INSERT INTO store.state (id, run, position, episode, step, ir_count, autophase)
 SELECT pg_temp.twin(id, key), key, position, episode, step, ir_count, autophase
@@ -58,13 +58,12 @@ def storage(bench: Bench) -> None:
     sources = bench.programs.csmith(MEDIUM, bench.scaled(20))
     with bench.cluster.empty_site(CORES) as site:
         empty = measure(site, sources, EPISODES, FLAGS)
-        patch_bytes = _bytes(site, "patch") / empty.steps
         copies = math.ceil(bench.scaled(STEPS) / empty.steps)
         progress(f"  copying {empty.steps:,} steps {copies} times")
         site.sql(COPY.format(copies=copies))
         site.sql("VACUUM ANALYZE")
         steps = empty.steps * (copies + 1)
-        row_bytes = (_bytes(site, "episode") + _bytes(site, "state")) / steps
+        total = (_bytes(site, "episode") + _bytes(site, "state")) / steps
         full = measure(site, sources, EPISODES, [*FLAGS, "--seed=1"], name="later")
 
         run = f"run = 'copy-{(copies + 1) // 2}'"
@@ -77,14 +76,13 @@ def storage(bench: Bench) -> None:
         ms, pages = _explain(site, f"SELECT action, avg(reward) FROM steps WHERE {run} GROUP BY action")
         share = pages * 8192 / _bytes(site, "episode")
 
-    slowdown, total = _rate(empty) / _rate(full), row_bytes + patch_bytes
+    slowdown = _rate(empty) / _rate(full)
     bench.report.paragraph(
         f"{steps:,} stored steps: copies of a run of {EPISODES} episodes on each of {len(sources)} csmith"
         " programs, with `autophase`. Ingest is steps for each second of Postgres's CPU, import included."
     )
     lines = [
         ["bytes a step, indexes included", number(total), verdict(f"at most {MOST_BYTES}", total <= MOST_BYTES)],
-        ["of which the code that `gvn-sink` changed", number(patch_bytes)],
         ["ingest when empty", number(_rate(empty))],
         ["ingest when full", number(_rate(full))],
         ["slowdown", f"{number(slowdown)}x", verdict(f"at most {MOST_SLOWDOWN}x", slowdown <= MOST_SLOWDOWN)],

@@ -1,4 +1,4 @@
-//! Copies one function into a module of its own, to be compiled or stored without the rest.
+//! Copies one function into a module of its own, to be compiled without the rest.
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;

@@ -13,19 +13,19 @@ use phasemill_schema::engine::{Format, Replay, ReplayStep, Replayed};
 use phasemill_schema::id::StateId;
 use phasemill_schema::job::Episode;
 use phasemill_schema::observation::Measurements;
-use phasemill_schema::outcome::{Failure, Report, Trace};
+use phasemill_schema::outcome::{Failure, Patch, Report, Trace};
 use phasemill_schema::program::{Program, StartModule};
 use rustc_hash::FxHashMap;
 
 use crate::llvm::Names;
 use crate::measure::Meter;
-use crate::reference::{Patches, State};
+use crate::reference::State;
 use crate::watch::{Watch, verdict};
 
 /// The most bitcode to remember.
 const MEMO_BYTES: usize = 256 << 20;
 
-type Step = (Rc<State>, Rc<Patches>);
+type Step = (Rc<State>, Rc<[Patch]>);
 
 #[derive(Default)]
 struct Memo {
@@ -63,7 +63,7 @@ impl Modules {
         }
         let step = watch.attempt(Attempt { stage: Stage::Pass, state: state.id, action: number }, || {
             Ok(match action.deterministic {
-                true => (state.apply(&self.meter.passes, action)?, Patches::new()),
+                true => (state.apply(&self.meter.passes, action)?, Vec::new()),
                 false => state.apply_and_record(&self.meter.passes, action)?,
             })
         });
@@ -72,7 +72,7 @@ impl Modules {
                 self.memo.bytes += next.bitcode.len();
                 Rc::new(next)
             });
-            (next.clone(), Rc::new(patches))
+            (next.clone(), patches.into())
         });
         Ok(self.memo.steps.entry(key).or_insert(step).clone()?)
     }
@@ -113,8 +113,7 @@ impl Modules {
             for (step, &number) in (1..).zip(&episode.actions) {
                 let (next, patches) = self.step(watch, &state, number, &actions[usize::from(number)])?;
                 report.states.insert(next.id, self.measure(watch, &next)?);
-                report.patches.extend(Patches::clone(&patches));
-                trace.patches.extend(patches.keys().map(|patch| (step, *patch)));
+                trace.patches.extend(patches.iter().map(|patch| (step, patch.clone())));
                 trace.states.push(next.id);
                 state = next;
             }

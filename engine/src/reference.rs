@@ -3,26 +3,26 @@
 //! It is what one call of `opt -preserve-bc-uselistorder=false` does. Every step gets a new context and new
 //! pass managers, so nothing but the bitcode carries over.
 
-use std::collections::BTreeMap;
-
+use anyhow::Context as _;
 use phasemill_schema::action::{Action, CONSTPROP};
-use phasemill_schema::id::{PatchId, StateId};
+use phasemill_schema::id::StateId;
 use phasemill_schema::outcome::{Failure, Patch, Status};
 
 use crate::constprop;
 use crate::features::Features;
 use crate::identity::{Hasher, state_id};
-use crate::llvm::{Context, Listing, Module, Names, Passes};
-use crate::patch::{self, Before};
+use crate::llvm::{Context, Listing, Module, Names, Passes, Value};
+use crate::patch;
 
 pub struct State {
     pub id: StateId,
     pub bitcode: Vec<u8>,
     pub features: Features,
+    /// The two parts of the id.
+    globals: u128,
+    bodies: Vec<u128>,
     names: Names,
 }
-
-pub type Patches = BTreeMap<PatchId, Patch>;
 
 impl State {
     /// `names` is what the states that follow from this one do with local names.
@@ -43,7 +43,8 @@ impl State {
         });
         let bodies: Vec<_> = bodies.collect();
         let placed = hasher.placed(module);
-        Self { id: state_id(hasher.globals(module, &placed), &bodies), bitcode, features, names }
+        let globals = hasher.globals(module, &placed);
+        Self { id: state_id(globals, &bodies), bitcode, features, globals, bodies, names }
     }
 
     /// Only a module that passes the verifier becomes a state.
@@ -64,37 +65,33 @@ impl State {
     }
 
     /// Applies a nondeterministic action, and gives the patches that [`Self::restore`] needs to repeat it.
-    pub fn apply_and_record(&self, passes: &Passes, action: &Action) -> Result<(Self, Patches), Failure> {
+    pub fn apply_and_record(&self, passes: &Passes, action: &Action) -> Result<(Self, Vec<Patch>), Failure> {
         let module = self.module()?;
-        let mut hasher = Hasher::new(&module);
-        let placed = hasher.placed(&module);
-        let globals = hasher.globals(&module, &placed);
-        let bodies = module.definitions().enumerate();
-        let bodies: Vec<_> =
-            bodies.map(|(place, function)| Before::of(&mut hasher, place, &Listing::of(function))).collect();
+        let before: Vec<_> = module.definitions().map(Listing::of).collect();
         transform(passes, &module, action)?;
         let next = self.next(&module)?;
-        if next.id == self.id {
-            return Ok((next, Patches::new()));
-        }
 
-        let (was_irregular, mut hasher) = (hasher.saw_irregular(), Hasher::new(&module));
-        let placed = hasher.placed(&module);
-        let only_bodies = hasher.globals(&module, &placed) == globals && !was_irregular;
-        let patches = module.definitions().zip(&bodies).filter_map(|(function, before)| {
-            let listing = Listing::of(function);
-            let hash = hasher.body(&listing);
-            (hash != before.hash).then(|| before.patch(&module, function, &listing, hash))
+        let functions = (0..).zip(module.definitions()).zip(&before).zip(self.bodies.iter().zip(&next.bodies));
+        let patches = functions.filter(|(_, (old, new))| old != new).map(|(((place, function), before), _)| {
+            // A patch makes new blocks, and so would lose the addresses of the old ones.
+            let bytes = patch::describe(before, &Listing::of(function))?.into();
+            (!function.blocks().any(Value::is_block_address_taken)).then_some(Patch { function: Some(place), bytes })
         });
-        let whole =
-            || [(PatchId(next.id.0), Patch { function: None, bitcode: next.bitcode.clone().into() })].into();
-        let patches =
-            only_bodies.then(|| patches.collect::<Option<Patches>>()).flatten().unwrap_or_else(whole);
+        let patches = (self.globals == next.globals).then(|| patches.collect()).flatten();
+        let patches = patches.unwrap_or_else(|| vec![Patch { function: None, bytes: next.bitcode.clone().into() }]);
         Ok((next, patches))
     }
 
     pub fn restore(&self, patches: &[Patch]) -> anyhow::Result<Self> {
-        Ok(self.next(&patches.iter().try_fold(self.module()?, patch::restore)?)?)
+        let module = self.module()?;
+        for Patch { function, bytes } in patches {
+            let Some(place) = function else { return Self::read(bytes, self.names) };
+            let function = module.definitions().nth(*place as usize).context("a stored patch names a missing function")?;
+            let spare = module.declare_like(function, b"");
+            patch::apply(function, spare, bytes)?;
+            spare.erase_global();
+        }
+        Ok(self.next(&module)?)
     }
 }
 

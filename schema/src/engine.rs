@@ -3,7 +3,6 @@
 //! Each message is a 32-bit little-endian length and then that many bytes of [`crate::wire`]. A request is
 //! answered by any number of [`Response::Partial`] and then one other response.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +12,6 @@ use strum::{Display, EnumString, VariantNames};
 use crate::action::Action;
 use crate::activity::Attempt;
 use crate::config::{Limits, Measure};
-use crate::id::PatchId;
 use crate::job::Episode;
 use crate::observation::Measurements;
 use crate::outcome::{Failure, Patch, Report};
@@ -83,22 +81,11 @@ pub enum ReplayStep {
 }
 
 impl ReplayStep {
-    /// The steps that repeat `history` exactly. `patched` says which of `patches` belong to which step.
-    pub fn along(
-        actions: &[Action],
-        history: &[u16],
-        patched: &[(u16, PatchId)],
-        patches: &BTreeMap<PatchId, Patch>,
-    ) -> Vec<Self> {
+    /// The steps that repeat `history` exactly, given the patches of its trace.
+    pub fn along(actions: &[Action], history: &[u16], patches: &[(u16, Patch)]) -> Vec<Self> {
         let steps = (1..).zip(history).map(|(step, number)| match &actions[usize::from(*number)] {
             action if action.deterministic => Self::Apply(action.clone()),
-            _ => Self::Restore(
-                patched
-                    .iter()
-                    .filter(|(at, _)| *at == step)
-                    .filter_map(|(_, id)| patches.get(id).cloned())
-                    .collect(),
-            ),
+            _ => Self::Restore(patches.iter().filter(|(at, _)| *at == step).map(|(_, patch)| patch.clone()).collect()),
         });
         steps.collect()
     }

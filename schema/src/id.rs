@@ -58,10 +58,6 @@ content_id! {
     ProgramId
 }
 content_id! {
-    /// Names one function's change under a nondeterministic action.
-    PatchId
-}
-content_id! {
     /// Names a state's machine code.
     CodeId
 }

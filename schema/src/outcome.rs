@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use strum::{Display, EnumString, IntoStaticStr};
 
-use crate::id::{PatchId, StateId};
+use crate::id::StateId;
 use crate::observation::Measurements;
 
 /// Why a step failed. A step that did not has the status `ok`.
@@ -46,16 +46,16 @@ pub struct Trace {
     /// What ended the episode at the step after those.
     pub failure: Option<Failure>,
     /// What its nondeterministic actions changed, by step (from 1).
-    pub patches: Vec<(u16, PatchId)>,
+    pub patches: Vec<(u16, Patch)>,
 }
 
 /// Code that a nondeterministic action gave.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Patch {
-    /// The place among the module's definitions of the function whose body this is, or else it is the
-    /// whole module.
+    /// A place among the module's definitions. With one, the bytes are edits to that function, in the
+    /// engine's format. Without, they are the bitcode of the whole module.
     pub function: Option<u32>,
-    pub bitcode: ByteBuf,
+    pub bytes: ByteBuf,
 }
 
 /// Episodes of one program, with all that they refer to.
@@ -64,13 +64,11 @@ pub struct Report {
     /// By episode number.
     pub traces: BTreeMap<u32, Trace>,
     pub states: BTreeMap<StateId, Measurements>,
-    pub patches: BTreeMap<PatchId, Patch>,
 }
 
 impl Report {
     pub fn absorb(&mut self, other: Self) {
         self.traces.extend(other.traces);
         self.states.extend(other.states);
-        self.patches.extend(other.patches);
     }
 }

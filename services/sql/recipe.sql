@@ -1,6 +1,5 @@
 -- The shortest known way to a state, preferring runs that this binary can replay.
-SELECT p.name AS program, p.content, r.config, r.toolchain, e.actions[:s.step] AS actions,
-       coalesce(e.patch_steps, '{}') AS patch_steps, coalesce(e.patches, '{}') AS patches
+SELECT p.name AS program, p.content, r.config, r.toolchain, e.actions[:s.step] AS actions, e.patches
 FROM store.state s
 JOIN store.episode e USING (run, position, episode)
 JOIN store.run_program p USING (run, position)

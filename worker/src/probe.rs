@@ -115,7 +115,6 @@ impl Engine {
                         actions,
                         &episode.actions[..steps],
                         &report.traces[&episode.number].patches,
-                        &report.patches,
                     );
                     if let Ok(replayed) = self.replay(program, steps, counting(measure), None).await? {
                         probe = self.probe_module(replayed.module, actions, measure).await?;

@@ -3,7 +3,7 @@
 use phasemill_schema::config::Measure;
 use phasemill_schema::id::StateId;
 use phasemill_schema::observation::{Measurements, Observation, Size};
-use phasemill_schema::outcome::{Report, Trace};
+use phasemill_schema::outcome::{Patch, Report, Trace};
 use rustc_hash::FxHashMap;
 
 use super::bodies::{BodyId, Function, START};
@@ -169,9 +169,8 @@ impl Assembler {
             while let Some((place, event)) = events.next_if(|(_, event)| event.step < done) {
                 if parts.apply(workshop, &functions[*place], &event.kind).is_none() {
                     return Ok(None);
-                } else if let Kind::Patch(patch) = event.kind {
-                    trace.patches.push((done, patch));
-                    new.patches.insert(patch, workshop.patches[&patch].clone());
+                } else if let Kind::Patch(bytes) = &event.kind {
+                    trace.patches.push((done, Patch { function: Some(*place as u32), bytes: bytes.to_vec().into() }));
                 }
                 changed = true;
             }

@@ -9,7 +9,6 @@ use super::symbols::{Change, Symbol};
 use crate::counted::Code;
 use crate::features::Features;
 use crate::llvm::Value;
-use phasemill_schema::id::PatchId;
 use phasemill_schema::observation::Size;
 
 /// A place in [`Function::bodies`].
@@ -33,7 +32,7 @@ pub struct Step {
 pub struct Transition {
     pub body: BodyId,
     pub changes: Option<Rc<[Change]>>,
-    pub patch: Option<PatchId>,
+    pub patch: Option<Rc<[u8]>>,
 }
 
 pub struct Body {

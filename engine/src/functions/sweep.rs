@@ -5,8 +5,8 @@
 //! before the bodies further on are used up.
 
 use std::collections::BinaryHeap;
+use std::rc::Rc;
 
-use phasemill_schema::id::PatchId;
 use phasemill_schema::job::Episode;
 use phasemill_schema::observation::Size;
 use rustc_hash::FxHashMap;
@@ -32,7 +32,7 @@ pub struct Event {
 pub enum Kind {
     Body(BodyId),
     Change(Change),
-    Patch(PatchId),
+    Patch(Rc<[u8]>),
     Size(Size),
     /// The episode is left to the reference path.
     Deferred,
@@ -195,7 +195,7 @@ impl<'a> Sweep<'a> {
                     record(Kind::Body(transition.body));
                     cursor.body = transition.body;
                 }
-                transition.patch.into_iter().for_each(|patch| record(Kind::Patch(patch)));
+                transition.patch.iter().for_each(|patch| record(Kind::Patch(patch.clone())));
                 for &change in transition.changes.iter().flat_map(|changes| changes.iter()) {
                     record(Kind::Change(change));
                     if let Change::Facet { symbol, facet, .. } = change {

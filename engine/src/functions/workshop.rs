@@ -18,8 +18,7 @@ use crate::counted::{self, Executor, Source};
 use crate::features::Features;
 use crate::identity::Hasher;
 use crate::llvm::{Listing, Module, Passes, Pipeline, Value};
-use crate::patch::Before;
-use crate::reference::Patches;
+use crate::patch;
 use crate::size::Sizer;
 use crate::watch::{Watch, verdict};
 
@@ -68,7 +67,6 @@ pub struct Workshop {
     pub tools: Vec<Option<Tool>>,
     pub hasher: Hasher,
     pub environments: IndexSet<Box<Environment>, FxBuildHasher>,
-    pub patches: Patches,
     pub executor: Option<(Executor, counted::Symbols)>,
     pub sizer: Sizer,
     passes: Passes,
@@ -88,7 +86,6 @@ impl Workshop {
             tools: actions.iter().map(|action| Tool::new(&passes, action)).collect(),
             hasher,
             environments: [Box::default()].into_iter().collect(),
-            patches: Patches::new(),
             executor: None,
             sizer: Sizer::default(),
             passes,
@@ -236,10 +233,9 @@ impl Workshop {
     ) -> anyhow::Result<Option<Transition>> {
         self.load(watch, function, step.body, keep, wanted)?;
         let Tool { transform, deterministic, .. } = *self.tool(step.action);
-        let before = (!deterministic).then(|| {
+        if !deterministic {
             self.listing.number();
-            Before::of(&mut self.hasher, function.place, &self.listing)
-        });
+        }
 
         watch.note(Stage::Pass, step.action);
         self.symbols.enter(
@@ -263,12 +259,9 @@ impl Workshop {
             true => Some(step.body),
             false => self.identify(watch, function, step)?,
         };
-        let patch = match (before, body) {
-            (Some(before), Some(body)) if body != step.body => {
-                let patch = before.patch(&self.module, function.value, &self.listing, function[body].hash);
-                patch.map(|(id, patch)| Some(self.patches.entry(id).insert_entry(patch).key().to_owned()))
-            }
-            _ => Some(None),
+        let patch = match body.is_some_and(|body| body != step.body) && !deterministic {
+            true => patch::describe(&self.spare, &self.listing).map(|bytes| Some(bytes.into())),
+            false => Some(None),
         };
         self.symbols.leave(
             &function[step.body].visible,

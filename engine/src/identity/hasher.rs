@@ -52,7 +52,7 @@ impl Hasher {
     }
 
     /// Whether anything hashed so far ties a body to its module in a way that a copy would lose: a block's
-    /// address, a value inside metadata, or a struct type without a name.
+    /// address, or a value inside metadata.
     pub fn saw_irregular(&self) -> bool {
         self.irregular
     }
@@ -113,7 +113,6 @@ impl Hasher {
         if let Some(hash) = self.types.get(&ty) {
             return *hash;
         }
-        self.irregular |= ty.is_anonymous_struct();
         let (kind, number, name) = ty.details();
         let is_suffix = |part: &&[u8]| part.iter().all(u8::is_ascii_digit);
         let stem = digest(name.rsplit(|letter| *letter == b'.').skip_while(is_suffix));

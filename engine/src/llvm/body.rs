@@ -3,9 +3,9 @@
 //! The order of a value's uses changes what passes do, and is no part of a state. The order chosen is the
 //! one that the bitcode reader leaves, so a live body acts exactly as a reloaded one does.
 
-use llvm_sys::core::{LLVMAppendBasicBlockInContext, LLVMGetParam};
+use llvm_sys::core::{LLVMAppendBasicBlockInContext, LLVMCountParams, LLVMGetParam};
 
-use super::{Entry, Listing, Opcode, Type, Value, ffi};
+use super::{Attributes, Entry, Listing, Metadata, Opcode, Type, Value, ffi};
 
 impl Listing {
     /// Points each local operand of `locals`, which are numbered as this listing's are, at its value.
@@ -16,7 +16,7 @@ impl Listing {
         let first = self.first_inst();
         let set = |user: usize, forward: bool, operand: usize, entry: usize| {
             if let Some(target) = self.target(entry).filter(|target| (*target >= first + user) == forward) {
-                llvm!(ffi::pm_set_operand(locals[first + user], operand as u32, locals[target]));
+                locals[first + user].set_operand(operand, locals[target]);
             }
         };
         for (user, inst) in self.insts().iter().enumerate().rev() {
@@ -35,32 +35,22 @@ impl Listing {
     /// Copies the listed body into the empty function `into`, and returns the copy's local values by
     /// number. `replace` may give another value for an operand that is not local.
     pub fn copy_into(&self, into: Value, mut replace: impl FnMut(&Entry) -> Option<Value>) -> Vec<Value> {
-        let context = into.ty().context();
-        let arguments =
-            (0..self.first_block() as u32).map(|index| Value::new(llvm!(LLVMGetParam(into.raw(), index))));
-        let mut locals: Vec<_> = arguments.collect();
-        locals.reserve(self.blocks().len() + self.insts().len());
-        for _ in self.blocks() {
-            locals.extend(Value::of_block(llvm!(LLVMAppendBasicBlockInContext(
-                context,
-                into.raw(),
-                c"".as_ptr()
-            ))));
-        }
+        let mut locals = Vec::with_capacity(self.first_inst() + self.insts().len());
+        locals.extend(into.arguments().chain(self.blocks().iter().map(|_| into.append_block())));
         for (block, insts) in self.blocks().iter().enumerate() {
             for inst in &self.insts()[insts.clone()] {
-                let copy = llvm!(ffi::pm_append_clone(inst.value, locals[self.first_block() + block]));
+                let copy = locals[self.first_block() + block].append_copy(inst.value);
                 locals.push(copy);
                 for (operand, entry) in (0..).zip(self.operands(inst)) {
                     if let Some(value) =
                         Some(entry).filter(|entry| !entry.class().is_local()).and_then(&mut replace)
                     {
-                        llvm!(ffi::pm_set_operand(copy, operand, value));
+                        copy.set_operand(operand, value);
                     }
                 }
                 if inst.opcode == Opcode::Phi {
                     for (index, block) in (0..).zip(inst.extras().filter_map(|entry| self.target(entry))) {
-                        llvm!(ffi::pm_set_incoming_block(copy, index, locals[block]));
+                        copy.set_incoming_block(index, locals[block]);
                     }
                 }
             }
@@ -76,13 +66,45 @@ impl Value {
         llvm!(ffi::pm_move_body(self, to));
     }
 
-    /// Prepares a function that was read into a context which already had its struct types: it gets those
-    /// types in place of their renamed twins, and the second global of each pair in place of the first.
-    pub fn settle(self, globals: &[[Self; 2]]) {
-        extern "C" fn retype(ty: Type) -> Type {
-            ty.before_renaming()
-        }
-        llvm!(ffi::pm_remap(self, globals.as_ptr(), globals.len(), retype));
+    pub fn arguments(self) -> impl Iterator<Item = Self> {
+        (0..llvm!(LLVMCountParams(self.raw()))).map(move |index| Self::new(llvm!(LLVMGetParam(self.raw(), index))))
+    }
+
+    pub fn append_block(self) -> Self {
+        let block = llvm!(LLVMAppendBasicBlockInContext(self.ty().context(), self.raw(), c"".as_ptr()));
+        Self::of_block(block).expect("LLVM returned no block")
+    }
+
+    /// Ends this block with a copy of `inst`, which has the same operands.
+    pub fn append_copy(self, inst: Self) -> Self {
+        llvm!(ffi::pm_append_clone(inst, self))
+    }
+
+    /// Its operands and blocks are still to be set.
+    pub fn append_phi(self, ty: Type, incoming: usize) -> Self {
+        llvm!(ffi::pm_append_phi(self, ty, incoming))
+    }
+
+    /// Its target is still to be set.
+    pub fn append_jump(self) -> Self {
+        llvm!(ffi::pm_append_jump(self))
+    }
+
+    pub fn set_operand(self, index: usize, value: Self) {
+        llvm!(ffi::pm_set_operand(self, index as u32, value));
+    }
+
+    pub fn set_incoming_block(self, index: usize, block: Self) {
+        llvm!(ffi::pm_set_incoming_block(self, index as u32, block));
+    }
+
+    /// Sets those fields of an instruction, as a listing gives them, and drops its metadata.
+    pub fn set_marks(self, flags: u8, bits: u16, attributes: Attributes) {
+        llvm!(ffi::pm_set_marks(self, flags, bits, attributes));
+    }
+
+    pub fn attach(self, kind: u32, node: Metadata) {
+        llvm!(ffi::pm_attach(self, kind, node));
     }
 
     /// Empties a function, and leaves its linkage and personality alone.

@@ -80,12 +80,10 @@ unsafe extern "C" {
     pub fn pm_set_incoming_block(phi: Value, index: c_uint, block: Value);
     pub fn pm_move_body(from: Value, to: Value);
     pub fn pm_erase_blocks(function: Value);
-    pub fn pm_remap(
-        function: Value,
-        pairs: *const [Value; 2],
-        length: usize,
-        retype: extern "C" fn(Type) -> Type,
-    );
+    pub fn pm_set_marks(inst: Value, flags: u8, bits: u16, attributes: Attributes);
+    pub fn pm_attach(inst: Value, kind: c_uint, node: Metadata);
+    pub fn pm_append_jump(block: Value) -> Value;
+    pub fn pm_append_phi(block: Value, ty: Type, count: usize) -> Value;
     pub fn pm_delete_body(function: Value);
     pub fn pm_move_function(function: Value, to: LLVMModuleRef);
     pub fn pm_erase_global(global: Value);

@@ -4,7 +4,6 @@
 #include <llvm/IR/Instructions.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Operator.h>
-#include <llvm/Transforms/Utils/ValueMapper.h>
 
 using namespace llvm;
 
@@ -51,6 +50,8 @@ struct View {
 
 struct Peek : Value {
   using Value::getSubclassDataFromValue;
+  using Value::setValueSubclassData;
+  static void set_flags(Value *value, uint8_t flags) { static_cast<Peek *>(value)->SubclassOptionalData = flags; }
 };
 
 constexpr uint64_t NUMBER = 255;
@@ -160,16 +161,24 @@ void pm_erase_blocks(Function *function) {
   function->renumberBlocks();
 }
 
-void pm_remap(Function *function, std::array<Value *, 2> *pairs, size_t length, Type *(*retype)(Type *)) {
-  struct Retyper : ValueMapTypeRemapper {
-    Type *(*retype)(Type *);
-    Type *remapType(Type *type) override { return retype(type); }
-  } types;
-  types.retype = retype;
-  ValueToValueMapTy values;
-  for (auto [from, to] : ArrayRef(pairs, length))
-    values[from] = to;
-  RemapFunction(*function, values, RF_IgnoreMissingLocals | RF_NoModuleLevelChanges, &types);
+// Sets what `pm_list` reports as flags, bits and attributes, and drops all metadata.
+void pm_set_marks(Instruction *inst, uint8_t flags, uint16_t bits, void *attributes) {
+  Peek::set_flags(inst, flags);
+  (inst->*&Peek::setValueSubclassData)(bits);
+  if (auto *call = dyn_cast<CallBase>(inst))
+    call->setAttributes(attribute_list(attributes));
+  inst->eraseMetadataIf([](unsigned, MDNode *) { return true; });
+}
+
+void pm_attach(Instruction *inst, unsigned kind, MDNode *node) { inst->setMetadata(kind, node); }
+
+Instruction *pm_append_jump(BasicBlock *block) { return BranchInst::Create(block, block); }
+
+Instruction *pm_append_phi(BasicBlock *block, Type *type, size_t count) {
+  PHINode *phi = PHINode::Create(type, count, "", block);
+  while (phi->getNumIncomingValues() < count)
+    phi->addIncoming(PoisonValue::get(type), block);
+  return phi;
 }
 
 void pm_delete_body(Function *function) { function->deleteBody(); }

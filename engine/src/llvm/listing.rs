@@ -41,6 +41,7 @@ impl Inst {
     }
 }
 
+#[derive(PartialEq)]
 #[repr(C)]
 pub struct Entry {
     item: *mut c_void,

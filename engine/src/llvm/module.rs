@@ -51,12 +51,6 @@ impl Context {
         Self(Rc::new(context))
     }
 
-    /// Another context that treats names as this one does.
-    pub fn fresh(&self) -> Self {
-        let discards = llvm!(LLVMContextShouldDiscardValueNames(self.0.raw())) != 0;
-        Self::new(if discards { Names::Discard } else { Names::Keep })
-    }
-
     /// Reads bitcode, or IR text if the context keeps names.
     pub fn parse(&self, name: &str, bytes: &[u8]) -> Result<Module, String> {
         let buffer = MemoryBuffer::create_from_memory_range_copy(bytes, name);

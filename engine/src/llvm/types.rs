@@ -1,6 +1,5 @@
 //! LLVM types.
 
-use std::ffi::CString;
 use std::ptr::{NonNull, null_mut};
 
 use llvm_sys::core::*;
@@ -69,34 +68,9 @@ impl Type {
         parts.into_iter().map(Self::new).collect()
     }
 
-    /// Whether it is a struct that has an identity of its own, but no name.
-    pub fn is_anonymous_struct(self) -> bool {
-        self.struct_name().is_some_and(<[u8]>::is_empty)
-    }
-
     fn struct_name<'a>(self) -> Option<&'a [u8]> {
         let named = self.kind() == Kind::LLVMStructTypeKind && llvm!(LLVMIsLiteralStruct(self.raw())) == 0;
         named.then(|| ffi::text(llvm!(LLVMGetStructName(self.raw()))))
-    }
-
-    /// The bitcode reader adds a suffix to a struct whose name is taken. This gives the type that took it.
-    pub(super) fn before_renaming(self) -> Self {
-        let (raw, context) = (self.raw(), self.context());
-        if let Some(name) = self.struct_name() {
-            let stem = &name[..name.iter().rposition(|letter| *letter == b'.').unwrap_or(name.len())];
-            let stem = CString::new(stem).unwrap_or_default();
-            return NonNull::new(llvm!(LLVMGetTypeByName2(context, stem.as_ptr()))).map_or(self, Self);
-        }
-        let mut parts: Vec<_> = self.parts().into_iter().map(|part| part.before_renaming().raw()).collect();
-        let (start, count) = (parts.as_mut_ptr(), parts.len() as u32);
-        Self::new(llvm!(match self.kind() {
-            Kind::LLVMArrayTypeKind => LLVMArrayType2(*start, LLVMGetArrayLength2(raw)),
-            Kind::LLVMStructTypeKind =>
-                LLVMStructTypeInContext(context, start, count, LLVMIsPackedStruct(raw)),
-            Kind::LLVMFunctionTypeKind =>
-                LLVMFunctionType(*start, start.add(1), count - 1, LLVMIsFunctionVarArg(raw)),
-            _ => raw,
-        }))
     }
 
     /// What sets it apart from other types with the same parts: its kind, one number and a name.

@@ -71,8 +71,7 @@ impl Store {
             .iter()
             .map(|row| Ok((row.episode as u32, row.trace()?)))
             .collect::<anyhow::Result<_>>()?;
-        // Patches belong to the program, so the other run's serve this one too.
-        let report = Report { traces, states: states.collect(), ..Report::default() };
+        let report = Report { traces, states: states.collect() };
         Ok(Precedent { report, baselines: finished.then_some(baselines) })
     }
 }

@@ -9,7 +9,7 @@ use phasemill_schema::observation::{Observation, Timing};
 use phasemill_schema::outcome::{Report, Trace};
 use sqlx::types::Uuid;
 
-use super::rows::{EpisodeRow, PatchRow, Place, StateRow, TimingRow};
+use super::rows::{EpisodeRow, Place, StateRow, TimingRow};
 use super::{CHANNEL, Claim, RunKey, Store};
 
 /// Starts a transaction in which states are found by index, however small the planner thinks the table is.
@@ -100,13 +100,11 @@ impl<'a> Rows<'a> {
 pub fn stored_bytes(start: StateId, episodes: &[Episode], report: &Report) -> anyhow::Result<usize> {
     let rows =
         Rows::new(Place { run: RunKey(0), position: 0 }, Observation::IrCount, start, episodes, report)?;
-    let patches = report.patches.values().map(|patch| 150 + patch.bitcode.len());
     Ok(rows
         .episodes
         .iter()
         .map(EpisodeRow::bytes)
         .chain(rows.states.iter().map(StateRow::bytes))
-        .chain(patches)
         .sum())
 }
 
@@ -159,8 +157,6 @@ impl Store {
             episodes,
             report,
         )?;
-        let patches: Vec<_> =
-            report.patches.iter().map(|(id, patch)| PatchRow::new(claim.content, *id, patch)).collect();
         let (best_cost, best_actions) = rows.best.map(|(cost, _, actions)| (cost, actions)).unzip();
         let steps: usize = rows.episodes.iter().map(|episode| episode.actions.len()).sum();
         let failures = rows.episodes.iter().filter(|episode| episode.failure.is_some()).count();
@@ -170,15 +166,11 @@ impl Store {
         if job.execute(&mut *transaction).await?.rows_affected() == 0 {
             return Ok(());
         }
-        // Rows that other jobs also write come last, and always in this order: patches (which are sorted),
-        // the program, the run. So locks are held briefly, and cannot form a cycle.
+        // Rows that other jobs also write come last, and always in this order: the program, then the
+        // run. So locks are held briefly, and cannot form a cycle.
         let statements = [
             sqlx::query("INSERT INTO store.episode SELECT * FROM unnest($1::store.episode[])")
                 .bind(rows.episodes),
-            sqlx::query(
-                "INSERT INTO store.patch SELECT * FROM unnest($1::store.patch[]) ON CONFLICT DO NOTHING",
-            )
-            .bind(patches),
             sqlx::query(sql!("record_program"))
                 .bind(claim.place.run)
                 .bind(claim.place.position)

@@ -1,7 +1,7 @@
 //! Results as rows, and back. Each struct mirrors its table column for column, so that one array can carry
 //! all of a job's rows.
 
-use phasemill_schema::id::{CodeId, PatchId, StateId};
+use phasemill_schema::id::{CodeId, StateId};
 use phasemill_schema::job::Episode;
 use phasemill_schema::observation::{Measurements, Probe, Profile, Size, Timing};
 use phasemill_schema::outcome::{Failure, Patch, Trace};
@@ -27,8 +27,7 @@ pub struct EpisodeRow {
     pub costs: Vec<i64>,
     pub failure: Option<String>,
     detail: Option<String>,
-    patch_steps: Option<Vec<i16>>,
-    pub patches: Option<Vec<Uuid>>,
+    patches: Option<Vec<u8>>,
 }
 
 #[derive(sqlx::Type, sqlx::FromRow)]
@@ -64,15 +63,6 @@ pub struct TimingRow {
     samples: Vec<i64>,
     spread: f64,
     host: String,
-}
-
-#[derive(sqlx::Type, sqlx::FromRow)]
-#[sqlx(type_name = "store.patch")]
-pub struct PatchRow {
-    id: Uuid,
-    content: Uuid,
-    function: Option<i32>,
-    bitcode: Vec<u8>,
 }
 
 fn pack(numbers: impl Iterator<Item = u64>) -> Vec<u8> {
@@ -122,6 +112,23 @@ fn unpack_probe(packed: &[u8]) -> Probe {
         .collect()
 }
 
+fn pack_patches(patches: &[(u16, Patch)]) -> Vec<u8> {
+    let packed = patches.iter().flat_map(|(step, Patch { function, bytes })| {
+        let header = [(*step).into(), function.map_or(0, |place| u64::from(place) + 1), bytes.len() as u64];
+        pack(header.into_iter()).into_iter().chain(bytes.iter().copied())
+    });
+    packed.collect()
+}
+
+pub fn unpack_patches(mut packed: &[u8]) -> Vec<(u16, Patch)> {
+    let next = || {
+        let [step, function, length] = [(); 3].map(|()| leb128::read::unsigned(&mut packed).ok());
+        let bytes = packed.split_off(..length? as usize)?.to_vec().into();
+        Some((step? as u16, Patch { function: function?.checked_sub(1).map(|place| place as u32), bytes }))
+    };
+    std::iter::from_fn(next).collect()
+}
+
 impl EpisodeRow {
     /// There is none if `trace` is longer than the episode.
     pub fn new(
@@ -131,7 +138,6 @@ impl EpisodeRow {
         costs: Vec<i64>,
     ) -> Option<Self> {
         let tried = episode.actions.get(..trace.states.len() + usize::from(trace.failure.is_some()))?;
-        let patches = Some(&trace.patches).filter(|patches| !patches.is_empty());
         Some(Self {
             run,
             position,
@@ -141,25 +147,22 @@ impl EpisodeRow {
             costs,
             failure: trace.failure.as_ref().map(|failure| failure.status.to_string()),
             detail: trace.failure.as_ref().map(|failure| failure.detail.clone()),
-            patch_steps: patches.map(|patches| patches.iter().map(|(step, _)| *step as i16).collect()),
-            patches: patches
-                .map(|patches| patches.iter().map(|(_, patch)| Uuid::from_u128(patch.0)).collect()),
+            patches: Some(pack_patches(&trace.patches)).filter(|packed| !packed.is_empty()),
         })
     }
 
     pub fn trace(&self) -> anyhow::Result<Trace> {
         let status = self.failure.as_deref().map(str::parse).transpose()?;
-        let patches = self.patch_steps.iter().flatten().zip(self.patches.iter().flatten());
         Ok(Trace {
             states: self.states.iter().map(|state| StateId(state.as_u128())).collect(),
             failure: status.map(|status| Failure { status, detail: self.detail.clone().unwrap_or_default() }),
-            patches: patches.map(|(step, patch)| (*step as u16, PatchId(patch.as_u128()))).collect(),
+            patches: unpack_patches(self.patches.as_deref().unwrap_or_default()),
         })
     }
 
     /// About what it takes on disk, with its index entry.
     pub fn bytes(&self) -> usize {
-        145 + 26 * self.actions.len() + self.patches.as_ref().map_or(0, |patches| 42 + 18 * patches.len())
+        145 + 26 * self.actions.len() + self.patches.as_ref().map_or(0, Vec::len)
     }
 }
 
@@ -244,18 +247,6 @@ impl TimingRow {
             spread,
             host,
         }
-    }
-}
-
-impl PatchRow {
-    pub fn new(content: Uuid, id: PatchId, patch: &Patch) -> Self {
-        let function = patch.function.map(|function| function as i32);
-        Self { id: Uuid::from_u128(id.0), content, function, bitcode: patch.bitcode.to_vec() }
-    }
-
-    pub fn patch(self) -> (PatchId, Patch) {
-        let function = self.function.map(|function| function as u32);
-        (PatchId(self.id.as_u128()), Patch { function, bitcode: self.bitcode.into() })
     }
 }
 

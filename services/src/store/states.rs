@@ -3,11 +3,11 @@
 use anyhow::{Context, ensure};
 use phasemill_schema::config::{Limits, RunConfig};
 use phasemill_schema::engine::ReplayStep;
-use phasemill_schema::id::{PatchId, ProgramId, StateId};
+use phasemill_schema::id::{ProgramId, StateId};
 use sqlx::types::Uuid;
 
 use super::Store;
-use super::rows::PatchRow;
+use super::rows::unpack_patches;
 
 /// How to rebuild a state.
 pub struct Recipe {
@@ -26,8 +26,7 @@ struct RecipeRow {
     config: RunConfig,
     toolchain: String,
     actions: Vec<i16>,
-    patch_steps: Vec<i16>,
-    patches: Vec<Uuid>,
+    patches: Option<Vec<u8>>,
 }
 
 impl Store {
@@ -41,14 +40,9 @@ impl Store {
         let row: RecipeRow = row.with_context(|| format!("no run has reached the state {state}"))?;
         ensure!(row.toolchain == ours, "that state was reached with {}, and this is {ours}", row.toolchain);
 
-        let query = sqlx::query_as("SELECT * FROM store.patch WHERE content = $1 AND id = ANY ($2)");
-        let patches: Vec<PatchRow> = query.bind(row.content).bind(&row.patches).fetch_all(&self.pool).await?;
-        let patched =
-            row.patch_steps.iter().zip(&row.patches).map(|(step, id)| (*step as u16, PatchId(id.as_u128())));
         let (space, history) =
             (&row.config.space.actions, row.actions.iter().map(|number| *number as u16).collect::<Vec<_>>());
-        let patches = patches.into_iter().map(PatchRow::patch).collect();
-        let steps = ReplayStep::along(space, &history, &patched.collect::<Vec<_>>(), &patches);
+        let steps = ReplayStep::along(space, &history, &unpack_patches(&row.patches.unwrap_or_default()));
         let actions = history.iter().map(|number| space[usize::from(*number)].name.clone()).collect();
         let program = ProgramId(row.content.as_u128());
         Ok(Recipe { program_name: row.program, program, actions, steps, limits: row.config.measure.limits })
