@@ -122,7 +122,9 @@ def _check(site: Site, name: str, episodes: int) -> tuple[int, list[str]]:
     ]
 
 
-def measure(site: Site, programs: Sequence[Path], episodes: int, flags: Sequence[str], name: str = RUN) -> Measurement:
+def measure(
+    site: Site, programs: Sequence[Path], episodes: int, flags: Sequence[str], name: str = RUN
+) -> Measurement:
     """Counts from a site that is ready until the run has finished."""
     arguments: list[str | Path] = [
         *programs,

@@ -150,10 +150,10 @@ CREATE TABLE store.state (
     id uuid NOT NULL,
     run integer NOT NULL,
     position integer NOT NULL,
+    ir_count integer NOT NULL,
     -- Where the state was first seen, and so how it is rebuilt.
     episode integer NOT NULL,
-    step integer NOT NULL,
-    ir_count bigint NOT NULL,
+    step smallint NOT NULL,
     text_size bigint,
     data_size bigint,
     bss_size bigint,

@@ -85,7 +85,7 @@ CROSS JOIN LATERAL unnest(e.actions, p.start_state || e.states, e.states, p.star
 WHERE s.action IS NOT NULL;
 
 CREATE VIEW states AS
-SELECT r.name AS run, p.name AS program, store.hex(s.id) AS id, s.ir_count, s.text_size, s.data_size, s.bss_size,
+SELECT r.name AS run, p.name AS program, store.hex(s.id) AS id, s.ir_count::bigint, s.text_size, s.data_size, s.bss_size,
        s.executed, s.est_cycles, store.numbers(s.autophase) AS autophase, store.numbers(s.instcount) AS instcount,
        store.profile(s.profile) AS profile,
        (SELECT jsonb_object_agg(name, store.profile(packed))

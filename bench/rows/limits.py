@@ -74,7 +74,10 @@ def _repeat(bench: Bench) -> list[list[str]]:
         again = measure(site, sources, episodes, [f"--cflags={CFLAGS}"], name="again")
         engines = Snapshot().seconds_below(site.parts[WORKERS]) - before
     return [
-        ["CPU seconds of a run, and of its repeat", f"{number(first.total_seconds)}, {number(again.total_seconds)}"],
+        [
+            "CPU seconds of a run, and of its repeat",
+            f"{number(first.total_seconds)}, {number(again.total_seconds)}",
+        ],
         ["of the repeat's, below the worker", f"{engines:.2f}", verdict("none", engines < 0.01)],
     ]
 

@@ -109,15 +109,17 @@ def rewards(bench: Bench) -> None:
         known = [[value for value in values if value is not None] for values in each]
         if known[0]:
             figures = [f"{median(values):.2f}" for values in known]
-            lines.append([name, str(len(known[0])), *figures, verdict(str(TARGET), median(known[0]) >= TARGET)])
+            lines.append(
+                [name, str(len(known[0])), *figures, verdict(str(TARGET), median(known[0]) >= TARGET)]
+            )
     for name, summary in ("median", median), ("worst", max):
         regrets = [summary([_regret(states, cost) for states in found]) for cost in range(len(COSTS))]
         lines.append([f"best-rated state over the fastest, {name}", str(len(found)), *map(percent, regrets)])
 
     bench.report.failures.extend(ours.failures)
     bench.report.paragraph(
-        f"Median Spearman correlation with `runtime` within each of {len(sources)} programs that the model was"
-        f" not fitted on, over the states of {episodes} episodes whose runtimes are at least {APART:.0%} apart."
-        f" A program with fewer than {FEWEST_STATES} such states is left out."
+        f"Median Spearman correlation with `runtime` within each of {len(sources)} programs that the model"
+        f" was not fitted on, over the states of {episodes} episodes whose runtimes are at least {APART:.0%}"
+        f" apart. A program with fewer than {FEWEST_STATES} such states is left out."
     )
     bench.report.table(["states", "programs", "`est-cycles`", "`executed`", "`ir-count`", "target"], lines)

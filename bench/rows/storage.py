@@ -5,6 +5,7 @@ Evaluating that many would take hours, so one real run's rows are copied under n
 
 import json
 import math
+from typing import Any
 
 from ..cluster import POSTGRES, Site
 from ..commands import progress
@@ -21,13 +22,16 @@ MOST_SLOWDOWN = 1.5
 MOST_MS = 10
 
 COPY = f"""
-INSERT INTO store.run (name, status, config, action_names, llvm_version, toolchain, programs, ir_count, episodes)
+INSERT INTO store.run
+    (name, status, config, action_names, llvm_version, toolchain, programs, ir_count, episodes)
 SELECT 'copy-' || copy, status, config, action_names, llvm_version, toolchain, programs, ir_count, episodes
 FROM store.run, generate_series(1, {{copies}}) AS copy WHERE name = '{RUN}';
 CREATE TEMPORARY VIEW copies AS SELECT key FROM store.run WHERE name <> '{RUN}' ORDER BY key;
-CREATE FUNCTION pg_temp.twin(id uuid, run integer) RETURNS uuid LANGUAGE sql RETURN md5(id::text || run)::uuid;
+CREATE FUNCTION pg_temp.twin(id uuid, run integer) RETURNS uuid LANGUAGE sql
+RETURN md5(id::text || run)::uuid;
 INSERT INTO store.run_program (run, position, name, content, start_state, start_cost)
-SELECT key, position, name, content, pg_temp.twin(start_state, key), start_cost FROM copies, store.run_program;
+SELECT key, position, name, content, pg_temp.twin(start_state, key), start_cost
+FROM copies, store.run_program;
 INSERT INTO store.episode
 SELECT key, position, episode, actions, ARRAY(SELECT pg_temp.twin(id, key) FROM unnest(states) AS id), costs,
        failure, detail, patches
@@ -42,12 +46,17 @@ def _bytes(site: Site, table: str) -> int:
     return int(site.sql(f"SELECT pg_total_relation_size('store.{table}') AS bytes")[0]["bytes"])
 
 
+def _rows_read(node: dict[str, Any], table: str) -> int:
+    scanned = node["Actual Rows"] + node.get("Rows Removed by Filter", 0)
+    own = scanned * node["Actual Loops"] if node.get("Relation Name") == table else 0
+    return int(own) + sum(_rows_read(child, table) for child in node.get("Plans", []))
+
+
 def _explain(site: Site, query: str) -> tuple[float, int]:
-    """The milliseconds and the pages of a query, on a connection that has run it once before."""
-    explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}"
+    """The milliseconds of a query and the episodes that it reads, on a connection that has run it before."""
+    explain = f"EXPLAIN (ANALYZE, FORMAT JSON) {query}"
     (plan,) = json.loads(site.sql(f"{explain}; {explain}")[-1]["QUERY PLAN"])
-    pages = plan["Plan"]["Shared Hit Blocks"] + plan["Plan"]["Shared Read Blocks"]
-    return plan["Planning Time"] + plan["Execution Time"], pages
+    return plan["Planning Time"] + plan["Execution Time"], _rows_read(plan["Plan"], "episode")
 
 
 def _rate(ours: Measurement) -> float:
@@ -73,16 +82,20 @@ def storage(bench: Bench) -> None:
             "one episode": _explain(site, f"SELECT * FROM {episode}"),
             "one state, by id": _explain(site, f"SELECT * FROM states WHERE id = '{state}'"),
         }
-        ms, pages = _explain(site, f"SELECT action, avg(reward) FROM steps WHERE {run} GROUP BY action")
-        share = pages * 8192 / _bytes(site, "episode")
+        ms, read = _explain(site, f"SELECT action, avg(reward) FROM steps WHERE {run} GROUP BY action")
 
+    own = EPISODES * len(sources)
     slowdown = _rate(empty) / _rate(full)
     bench.report.paragraph(
         f"{steps:,} stored steps: copies of a run of {EPISODES} episodes on each of {len(sources)} csmith"
         " programs, with `autophase`. Ingest is steps for each second of Postgres's CPU, import included."
     )
     lines = [
-        ["bytes a step, indexes included", number(total), verdict(f"at most {MOST_BYTES}", total <= MOST_BYTES)],
+        [
+            "bytes a step, indexes included",
+            number(total),
+            verdict(f"at most {MOST_BYTES}", total <= MOST_BYTES),
+        ],
         ["ingest when empty", number(_rate(empty))],
         ["ingest when full", number(_rate(full))],
         ["slowdown", f"{number(slowdown)}x", verdict(f"at most {MOST_SLOWDOWN}x", slowdown <= MOST_SLOWDOWN)],
@@ -91,6 +104,6 @@ def storage(bench: Bench) -> None:
             for what, (took, _) in lookups.items()
         ),
         ["aggregate over one run, ms", number(ms)],
-        ["pages that it reads, in runs' worth", number(share * copies), verdict("no other run", share * copies < 3)],
+        ["episodes that it reads", f"{read:,}", verdict(f"its own {own:,}", read <= own)],
     ]
     bench.report.table(["what", "measured", "target"], lines)

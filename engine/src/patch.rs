@@ -42,8 +42,12 @@ fn links(inst: &Inst) -> std::ops::Range<usize> {
 /// `made` has each new instruction's block, and its template if it is a copy.
 fn heirs(old: &Listing, made: &[(usize, Option<usize>)]) -> Vec<Option<usize>> {
     let first_inst = old.first_block() + made.last().map_or(0, |(block, _)| block + 1);
-    let mut heirs: Vec<_> = (0..old.first_inst() + old.insts().len()).map(|local| (local < old.first_block()).then_some(local)).collect();
-    for (index, template) in made.iter().enumerate().filter_map(|(index, (_, template))| Some((index, (*template)?))) {
+    let mut heirs: Vec<_> = (0..old.first_inst() + old.insts().len())
+        .map(|local| (local < old.first_block()).then_some(local))
+        .collect();
+    for (index, template) in
+        made.iter().enumerate().filter_map(|(index, (_, template))| Some((index, (*template)?)))
+    {
         heirs[old.first_inst() + template].get_or_insert(first_inst + index);
     }
     for (block, insts) in old.blocks().iter().enumerate() {
@@ -56,33 +60,50 @@ fn heirs(old: &Listing, made: &[(usize, Option<usize>)]) -> Vec<Option<usize>> {
 /// Whether a copy of `template` can be made into `inst` by setting its links, flags and the like.
 fn is_akin(old: &Listing, template: &Inst, new: &Listing, inst: &Inst) -> bool {
     let fields = |inst: &Inst| (inst.opcode, inst.ty, inst.inner_type, inst.scope, inst.operands().len());
-    let extras = [(old, template), (new, inst)].map(|(listing, inst)| &listing.entries()[links(inst).end..inst.extras().end]);
+    let extras = [(old, template), (new, inst)]
+        .map(|(listing, inst)| &listing.entries()[links(inst).end..inst.extras().end]);
     fields(template) == fields(inst) && extras[0] == extras[1]
 }
 
 /// How to make `inst`, the template for that, and the details that follow.
-fn recipe(old: &Listing, survivors: &FxHashMap<Value, usize>, new: &Listing, inst: &Inst) -> Option<(u64, usize, Vec<u64>)> {
+fn recipe(
+    old: &Listing,
+    survivors: &FxHashMap<Value, usize>,
+    new: &Listing,
+    inst: &Inst,
+) -> Option<(u64, usize, Vec<u64>)> {
     let find = |test: &dyn Fn(&Inst) -> bool| old.insts().iter().position(test);
     let is_bare = inst.flags == 0 && new.attachments(inst).next().is_none();
     // A new instruction may lie where a deleted one did, so even a survivor is checked.
-    let template = survivors.get(&inst.value).copied().filter(|template| is_akin(old, &old.insts()[*template], new, inst));
+    let template = survivors
+        .get(&inst.value)
+        .copied()
+        .filter(|template| is_akin(old, &old.insts()[*template], new, inst));
     let Some(index) = template.or_else(|| find(&|other| !is_bare && is_akin(old, other, new, inst))) else {
         return match (inst.opcode, inst.operands().len()) {
-            (Opcode::Phi, count) if is_bare => Some((PHI, find(&|other| other.ty == inst.ty)?, vec![count as u64])),
+            (Opcode::Phi, count) if is_bare => {
+                Some((PHI, find(&|other| other.ty == inst.ty)?, vec![count as u64]))
+            }
             (Opcode::Br, 1) if is_bare => Some((JUMP, 0, Vec::new())),
             _ => None,
         };
     };
     let template = &old.insts()[index];
-    let same_marks = (template.flags, template.bits, template.attributes) == (inst.flags, inst.bits, inst.attributes);
+    let same_marks =
+        (template.flags, template.bits, template.attributes) == (inst.flags, inst.bits, inst.attributes);
     if same_marks && old.attachments(template).eq(new.attachments(inst)) {
         return Some((COPY, index, Vec::new()));
     }
-    let mut details = vec![inst.flags.into(), inst.bits.into(), find(&|other| other.attributes == inst.attributes)? as u64];
+    let mut details =
+        vec![inst.flags.into(), inst.bits.into(), find(&|other| other.attributes == inst.attributes)? as u64];
     details.push(new.attachments(inst).count() as u64);
     for (kind, node) in new.attachments(inst) {
         // Only LLVM's own kinds have the same number in every context.
-        details.extend([kind.into(), find(&|other| kind < FIXED_KINDS && old.attachments(other).any(|known| known == (kind, node)))? as u64]);
+        details.extend([
+            kind.into(),
+            find(&|other| kind < FIXED_KINDS && old.attachments(other).any(|known| known == (kind, node)))?
+                as u64,
+        ]);
     }
     Some((ALTERED, index, details))
 }
@@ -109,12 +130,25 @@ pub fn describe(old: &Listing, new: &Listing) -> Option<Vec<u8>> {
     for (inst, (_, template)) in new.insts().iter().zip(&made) {
         for (place, entry) in links(inst).enumerate() {
             let before = template.map(|template| links(&old.insts()[template]).start + place);
-            let holds_it = |other: &usize| old.entries()[*other].class() != Class::Number && old.entries()[*other].value() == new.entries()[entry].value();
+            let holds_it = |other: &usize| {
+                old.entries()[*other].class() != Class::Number
+                    && old.entries()[*other].value() == new.entries()[entry].value()
+            };
             numbers.push(match new.target(entry) {
                 Some(local) if before.and_then(|before| heirs[old.target(before)?]) == Some(local) => 0,
                 Some(local) => 2 * local as u64 + 1,
-                None if before.filter(|before| old.target(*before).is_none()).is_some_and(|before| holds_it(&before)) => 0,
-                None => 2 * (0..old.entries().len()).filter(|other| old.target(*other).is_none()).find(holds_it)? as u64 + 2,
+                None if before
+                    .filter(|before| old.target(*before).is_none())
+                    .is_some_and(|before| holds_it(&before)) =>
+                {
+                    0
+                }
+                None => {
+                    2 * (0..old.entries().len())
+                        .filter(|other| old.target(*other).is_none())
+                        .find(holds_it)? as u64
+                        + 2
+                }
             });
         }
     }
@@ -154,7 +188,8 @@ fn build(old: &Listing, patch: &[u8], into: Value) -> Option<()> {
     let locals: Vec<_> = into.arguments().chain(blocks).chain(insts.iter().copied()).collect();
     for (inst, (_, template)) in insts.into_iter().zip(made) {
         let operands = inst.operands().count();
-        for place in 0..if inst.class() == Class::Instruction(Opcode::Phi) { 2 * operands } else { operands } {
+        for place in 0..if inst.class() == Class::Instruction(Opcode::Phi) { 2 * operands } else { operands }
+        {
             let value = match numbers.next()? {
                 0 => match old.target(links(&old.insts()[template?]).start + place) {
                     Some(local) => locals[heirs[local]?],
@@ -163,7 +198,10 @@ fn build(old: &Listing, patch: &[u8], into: Value) -> Option<()> {
                 odd if odd % 2 == 1 => *locals.get(odd / 2)?,
                 even => old.entries().get(even / 2 - 1)?.value(),
             };
-            place.checked_sub(operands).map_or_else(|| inst.set_operand(place, value), |place| inst.set_incoming_block(place, value));
+            place.checked_sub(operands).map_or_else(
+                || inst.set_operand(place, value),
+                |place| inst.set_incoming_block(place, value),
+            );
         }
     }
     Some(())

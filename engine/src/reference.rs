@@ -71,14 +71,18 @@ impl State {
         transform(passes, &module, action)?;
         let next = self.next(&module)?;
 
-        let functions = (0..).zip(module.definitions()).zip(&before).zip(self.bodies.iter().zip(&next.bodies));
-        let patches = functions.filter(|(_, (old, new))| old != new).map(|(((place, function), before), _)| {
-            // A patch makes new blocks, and so would lose the addresses of the old ones.
-            let bytes = patch::describe(before, &Listing::of(function))?.into();
-            (!function.blocks().any(Value::is_block_address_taken)).then_some(Patch { function: Some(place), bytes })
-        });
+        let functions =
+            (0..).zip(module.definitions()).zip(&before).zip(self.bodies.iter().zip(&next.bodies));
+        let patches =
+            functions.filter(|(_, (old, new))| old != new).map(|(((place, function), before), _)| {
+                // A patch makes new blocks, and so would lose the addresses of the old ones.
+                let bytes = patch::describe(before, &Listing::of(function))?.into();
+                (!function.blocks().any(Value::is_block_address_taken))
+                    .then_some(Patch { function: Some(place), bytes })
+            });
         let patches = (self.globals == next.globals).then(|| patches.collect()).flatten();
-        let patches = patches.unwrap_or_else(|| vec![Patch { function: None, bytes: next.bitcode.clone().into() }]);
+        let patches =
+            patches.unwrap_or_else(|| vec![Patch { function: None, bytes: next.bitcode.clone().into() }]);
         Ok((next, patches))
     }
 
@@ -86,7 +90,10 @@ impl State {
         let module = self.module()?;
         for Patch { function, bytes } in patches {
             let Some(place) = function else { return Self::read(bytes, self.names) };
-            let function = module.definitions().nth(*place as usize).context("a stored patch names a missing function")?;
+            let function = module
+                .definitions()
+                .nth(*place as usize)
+                .context("a stored patch names a missing function")?;
             let spare = module.declare_like(function, b"");
             patch::apply(function, spare, bytes)?;
             spare.erase_global();

@@ -85,7 +85,9 @@ impl ReplayStep {
     pub fn along(actions: &[Action], history: &[u16], patches: &[(u16, Patch)]) -> Vec<Self> {
         let steps = (1..).zip(history).map(|(step, number)| match &actions[usize::from(*number)] {
             action if action.deterministic => Self::Apply(action.clone()),
-            _ => Self::Restore(patches.iter().filter(|(at, _)| *at == step).map(|(_, patch)| patch.clone()).collect()),
+            _ => Self::Restore(
+                patches.iter().filter(|(at, _)| *at == step).map(|(_, patch)| patch.clone()).collect(),
+            ),
         });
         steps.collect()
     }

@@ -170,7 +170,9 @@ impl Assembler {
                 if parts.apply(workshop, &functions[*place], &event.kind).is_none() {
                     return Ok(None);
                 } else if let Kind::Patch(bytes) = &event.kind {
-                    trace.patches.push((done, Patch { function: Some(*place as u32), bytes: bytes.to_vec().into() }));
+                    trace
+                        .patches
+                        .push((done, Patch { function: Some(*place as u32), bytes: bytes.to_vec().into() }));
                 }
                 changed = true;
             }

@@ -67,7 +67,8 @@ impl Value {
     }
 
     pub fn arguments(self) -> impl Iterator<Item = Self> {
-        (0..llvm!(LLVMCountParams(self.raw()))).map(move |index| Self::new(llvm!(LLVMGetParam(self.raw(), index))))
+        (0..llvm!(LLVMCountParams(self.raw())))
+            .map(move |index| Self::new(llvm!(LLVMGetParam(self.raw(), index))))
     }
 
     pub fn append_block(self) -> Self {

@@ -62,6 +62,8 @@ impl<'a> Rows<'a> {
             let added = report.traces.get(&episode.number).and_then(|trace| rows.add_episode(episode, trace));
             added.with_context(|| format!("the report on episode {} is incomplete", episode.number))?;
         }
+        // In the order of their key, they pack its index tighter.
+        rows.episodes.sort_by_key(|row| row.episode);
         Ok(rows)
     }
 
@@ -100,12 +102,7 @@ impl<'a> Rows<'a> {
 pub fn stored_bytes(start: StateId, episodes: &[Episode], report: &Report) -> anyhow::Result<usize> {
     let rows =
         Rows::new(Place { run: RunKey(0), position: 0 }, Observation::IrCount, start, episodes, report)?;
-    Ok(rows
-        .episodes
-        .iter()
-        .map(EpisodeRow::bytes)
-        .chain(rows.states.iter().map(StateRow::bytes))
-        .sum())
+    Ok(rows.episodes.iter().map(EpisodeRow::bytes).chain(rows.states.iter().map(StateRow::bytes)).sum())
 }
 
 impl Store {
