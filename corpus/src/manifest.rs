@@ -71,6 +71,11 @@ fn paths<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<PathBuf>, D::Error> 
 impl Manifest {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let manifest: Self = toml::from_str(&read_text(path)?)?;
+        let is_line = |text: &String| !text.trim().is_empty() && !text.contains(char::is_control);
+        ensure!(
+            manifest.name.iter().chain(&manifest.license).all(is_line),
+            "`name` and `license` take one line of text"
+        );
         ensure!(!manifest.sources.is_empty(), "it names no `sources`");
         Ok(Self { folder: std::path::absolute(path)?.parent().map(Path::to_owned), ..manifest })
     }

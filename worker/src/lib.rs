@@ -67,7 +67,7 @@ impl Worker {
         let config = &claim.config;
         ensure!(job.episodes.len() == claim.job.ranks().len(), "the message does not match its job");
 
-        let Precedent { mut report, baselines: known } = match config.measure.reuse {
+        let Precedent { mut report, baselines: known, start_nanoseconds } = match config.measure.reuse {
             true => self.store.precedent(claim, &job.episodes).await?,
             false => Precedent::default(),
         };
@@ -90,9 +90,8 @@ impl Worker {
         }
 
         let measured = report.states.values_mut().chain(baselines.iter_mut().flatten());
-        self.store
-            .share_timings(claim, measured.filter_map(|measured| measured.runtime.as_mut()).collect())
-            .await?;
+        let timings = measured.filter_map(|measured| measured.runtime.as_mut()).collect();
+        self.store.share_timings(claim, timings, start_nanoseconds).await?;
         let [o3_cost, oz_cost] = baselines.map(|measured| Some(measured?.cost(config.reward)? as i64));
         self.store
             .record(claim, &job.episodes, &report, known.unwrap_or(BaselineCosts { o3_cost, oz_cost }))

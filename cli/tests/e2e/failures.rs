@@ -117,3 +117,15 @@ fn eval_reports_a_failure_as_its_result() {
     assert_eq!(lied["status"], "wrong_output");
     assert!(lied["executed"].is_null(), "{lied}");
 }
+
+#[test]
+fn a_state_that_the_verifier_rejects_is_never_measured() {
+    let home = Home::new();
+    // This pass of LLVM's exists to leave invalid IR.
+    let answer = home.eval(&format!("{HEALTHY} --passes mem2reg,trigger-verifier-error --observe text-size"));
+    assert_eq!(answer["status"], "invalid_ir");
+    assert!(answer["state"].is_null() && answer["text_size"].is_null());
+
+    home.ok(&format!("run {HEALTHY} --episodes 2 --finish trigger-verifier-error"));
+    assert_eq!(home.sql::<3>("SELECT DISTINCT step, status, reward FROM steps"), [["1", "invalid_ir", ""]]);
+}

@@ -40,3 +40,11 @@ fn a_wrong_program_gets_no_time() {
     assert_eq!(answer["status"], "wrong_output");
     assert!(answer["runtime"].is_null());
 }
+
+#[test]
+fn a_longer_run_keeps_the_scale_of_the_one_that_it_takes_over() {
+    let (home, run) = (Home::new(), "run fixtures/hard/function-tables.c --reward runtime --length 4");
+    home.ok(&format!("{run} --episodes 1"));
+    home.ok(&format!("{run} --episodes 8"));
+    assert_eq!(home.number("SELECT count(DISTINCT (start_cost, o3_cost, oz_cost)) FROM run_programs"), 1);
+}

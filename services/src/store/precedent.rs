@@ -17,6 +17,8 @@ pub struct Precedent {
     pub report: Report,
     /// Known once the other run has finished.
     pub baselines: Option<BaselineCosts>,
+    /// The scale of its runtimes, which those baselines are on.
+    pub start_nanoseconds: Option<i64>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -72,6 +74,6 @@ impl Store {
             .map(|row| Ok((row.episode as u32, row.trace()?)))
             .collect::<anyhow::Result<_>>()?;
         let report = Report { traces, states: states.collect() };
-        Ok(Precedent { report, baselines: finished.then_some(baselines) })
+        Ok(Precedent { report, baselines: finished.then_some(baselines), start_nanoseconds })
     }
 }

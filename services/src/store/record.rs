@@ -124,14 +124,23 @@ impl Store {
     }
 
     /// Replaces each of `timings` by the run's first one of the same machine code, on the run's one scale.
-    pub async fn share_timings(&self, claim: &Claim, mut timings: Vec<&mut Timing>) -> anyhow::Result<()> {
+    /// That is `scale`, or else the first time of the start state, unless the run already has one.
+    pub async fn share_timings(
+        &self,
+        claim: &Claim,
+        mut timings: Vec<&mut Timing>,
+        scale: Option<i64>,
+    ) -> anyhow::Result<()> {
         let Some(first) = timings.first() else { return Ok(()) };
         let rows: Vec<_> = timings.iter().map(|timing| TimingRow::new(claim.place, timing)).collect();
         let codes: Vec<_> = rows.iter().map(|row| row.code).collect();
         let query =
             sqlx::query_scalar(sql!("anchor_timings")).bind(claim.place.run).bind(claim.place.position);
-        let start_nanoseconds =
-            query.bind(first.start_nanoseconds as i64).bind(rows).fetch_one(&self.pool).await?;
+        let start_nanoseconds = query
+            .bind(scale.unwrap_or(first.start_nanoseconds as i64))
+            .bind(rows)
+            .fetch_one(&self.pool)
+            .await?;
         let shared = self.timings(claim.place, &codes, start_nanoseconds).await?;
         for timing in &mut timings {
             **timing = shared.get(&timing.code).context("a timing was not stored")?.clone();
