@@ -47,7 +47,7 @@ impl Shape<'_> {
         let work = steps * self.step_work(program);
         // Jobs differ in cost, so several cores end together only if each gets a few.
         let share =
-            program.ir_count as f64 / self.ir_count as f64 * f64::from(if cores > 1 { 3 * cores } else { 1 });
+            program.ir_count as f64 / self.ir_count as f64 * f64::from(if cores > 1 { 4 * cores } else { 1 });
         let jobs = share.min(work / LEAST_WORK).max(work / JOB_WORK).max(steps / MOST_STEPS);
         episodes.div_ceil((jobs.ceil() as u32).max(1))
     }
@@ -111,7 +111,7 @@ mod tests {
         let shape = Shape { config: &config(1000), ir_count: 2000, cores: 4 };
         assert_eq!(
             1000u32.div_ceil(shape.job_episodes(&Slot { position: 0, ir_count: 2000, run_seconds: 0.0 })),
-            12
+            16
         );
     }
 }

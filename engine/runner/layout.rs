@@ -41,6 +41,8 @@ pub struct Request {
     /// Unwind tables to register.
     pub frames: Words,
     pub cpu_microseconds: usize,
+    /// How far below its usual place the stack starts. A multiple of 16.
+    pub stack_shift: usize,
 }
 
 pub type Reply = [usize; 2];

@@ -83,7 +83,7 @@ fn run(request: &Request, control: c_int) -> io::Result<Reply> {
             std::process::abort();
         }
         heap::begin_run();
-        start_on_stack(request, STACK.end);
+        start_on_stack(request, STACK.end - request.stack_shift);
     }
     CHILD.store(child, Relaxed);
     let reply = wait(child);

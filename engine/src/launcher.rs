@@ -93,6 +93,11 @@ impl Launcher {
         Ok(())
     }
 
+    /// Moves the stack of the loaded program, by an amount that changes the low bits of its addresses.
+    pub fn shift_stack(&mut self) {
+        self.request.stack_shift = 0x1ab70;
+    }
+
     pub fn run(&mut self, unwind_tables: &[usize]) -> anyhow::Result<Outcome> {
         let frames = self.linker.write_words(self.request.frames.address, unwind_tables);
         let outcome = self.linker.sandbox.run(Request { frames, ..self.request }, self.time_limit)?;

@@ -10,6 +10,7 @@ use phasemill_schema::program::{Expected, Inputs, Reference};
 use crate::counted::{Executor, Run};
 use crate::launcher::Launcher;
 use crate::llvm::Module;
+use crate::watch::verdict;
 
 /// A program that needs longer than this is started again with its busy functions optimised.
 const GLIMPSE: Duration = Duration::from_millis(100);
@@ -107,19 +108,30 @@ pub fn reference(
     }
 
     let hot_functions = executor.hot_functions(&first.counts);
-    let (_, second) = trial.run(&hot_functions)?;
+    let mut executor =
+        trial.build(Module::read(bitcode)?, &hot_functions, Duration::from_secs_f64(limits.run_seconds))?;
+    executor.launcher.shift_stack();
+    let agrees =
+        |run: &Run| (&run.outcome.behaviour, &run.counts) == (&first.outcome.behaviour, &first.counts);
+    let shifted = verdict(executor.run(|_| None, true))?.ok().filter(agrees);
+    // The stack's place is the same for every worker, so a program that notices it gets two more runs.
+    let sees_stack = shifted.is_none();
+    let second = match shifted {
+        Some(second) => second,
+        None => {
+            (_, first) = trial.run(&hot_functions)?;
+            trial.run(&hot_functions)?.1
+        }
+    };
     ensure!(
         first.outcome.behaviour == second.outcome.behaviour,
         "it is unstable: two runs gave different output"
     );
-    // Other machine code moves the stack, so counts are only compared between builds like a worker's.
-    if first.counts != second.counts {
-        (_, first) = trial.run(&hot_functions)?;
-    }
     Ok(Some(Reference {
         behaviour: second.outcome.behaviour,
         executed: second.counts.executed,
         noisy: first.counts != second.counts,
+        sees_stack,
         cpu_seconds: second.outcome.cpu.as_secs_f64(),
         hot_functions,
     }))

@@ -83,6 +83,8 @@ pub struct Reference {
     pub executed: u64,
     /// Its two runs gave the same output from different counts.
     pub noisy: bool,
+    /// What it does depends on where its stack frames lie.
+    pub sees_stack: bool,
     pub cpu_seconds: f64,
     /// Functions that run long enough to repay an optimising code generator.
     pub hot_functions: Vec<String>,

@@ -168,3 +168,28 @@ fn states_after_gvn_sink_are_rebuilt() {
     }
     assert_eq!(home.number("SELECT count(*) FROM findings"), 0);
 }
+
+#[test]
+fn a_program_that_hashes_a_stack_address_agrees() {
+    let home = home();
+    // Leaving out the block that never runs would shrink the frame, and so move `slot`.
+    let source = "int spin(void) { char slot; volatile int sum = 0;
+                      for (unsigned long turns = (unsigned long)&slot % 1009; turns; turns--) sum++;
+                      return 0; }
+                  int main(int count, char **words) {
+                      if (count > 5) { volatile char room[4000]; room[count] = 1; return room[count * 3]; }
+                      int unused = 3; return spin(); }";
+    home.write("hashing.c", source);
+    check(&home, "hashing.c --episodes 10 --without gvn-sink");
+}
+
+#[test]
+fn a_block_that_only_a_pass_makes_the_program_enter_is_still_run() {
+    let home = home();
+    let source = "volatile int sink;
+                  int main(void) { int known = 1; if (__builtin_constant_p(known)) sink = 1; return 0; }";
+    home.write("detour.c", source);
+    let actions = home.only(&["mem2reg", "instcombine"]);
+    assert!(compare(&home, &format!("detour.c --episodes 6 --length 3 {actions}")) > 0, "no trap was met");
+    assert_eq!(home.number("SELECT count(*) FROM steps WHERE status <> 'ok'"), 0);
+}

@@ -10,6 +10,7 @@ mod graph;
 mod plan;
 mod symbols;
 
+use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::ops::Range;
 
@@ -58,6 +59,8 @@ pub struct Source<'a> {
     pub place: usize,
     pub function: Value,
     pub listing: &'a Listing,
+    /// For each block, whether it may be compiled as a trap. Empty if none may.
+    pub unvisited: &'a [bool],
 }
 
 /// One linked body.
@@ -115,6 +118,13 @@ impl Executor {
             extract.function.add_function_attribute("nounwind");
         }
         let code = self.instrument(source, &extract.module, &locals)?;
+        // The code generator drops the blocks that only traps led to.
+        let visited = (0..source.unvisited.len()).filter(|block| !source.unvisited[*block]);
+        let traps: BTreeSet<_> = visited
+            .flat_map(|block| source.listing.successors(block))
+            .filter(|block| source.unvisited[*block])
+            .collect();
+        traps.into_iter().for_each(|block| locals[source.listing.first_block() + block].make_trap());
         let hot = self.hot_functions.contains(&self.functions[source.place].name);
         Ok((code, self.compiler.compile(extract.module, hot)?))
     }
@@ -164,7 +174,14 @@ impl Executor {
             listing.read(function);
             listing.number();
             self.functions[place].size = listing.insts().len();
-            let source = Source { module: &module, symbols: &symbols, place, function, listing: &listing };
+            let source = Source {
+                module: &module,
+                symbols: &symbols,
+                place,
+                function,
+                listing: &listing,
+                unvisited: &[],
+            };
             if self.functions[place].stub.is_none() {
                 emptied.push(function);
             } else if function.blocks().any(Value::is_block_address_taken) {
@@ -214,6 +231,16 @@ impl Executor {
         });
         let names = self.functions.iter().map(|function| &*function.name);
         Ok(Run { outcome, counts: Counts::tally(names.zip(counted), by_function) })
+    }
+
+    /// For each block of a loaded definition, whether the last run never entered it.
+    pub fn unvisited(&mut self, place: usize) -> Box<[bool]> {
+        let counters = self.launcher.linker.sandbox.counters();
+        self.functions[place]
+            .code
+            .as_ref()
+            .map(|code| code.plan.unvisited(&counters[code.first_counter..]))
+            .unwrap_or_default()
     }
 
     /// The functions that are hot by `counts`, which are by function.

@@ -228,6 +228,13 @@ impl Plan {
         }
     }
 
+    /// For each block, whether `counters` show that it was never entered.
+    pub fn unvisited(&self, counters: &[u64]) -> Box<[bool]> {
+        let counts = self.solver.solve(counters);
+        let blocks = self.terms.iter().filter(|term| term.total == flow_counter(Flow::Blocks));
+        blocks.map(|term| counts[term.count as usize] == 0).collect()
+    }
+
     pub fn counters(&self) -> usize {
         self.solver.counters() + self.sized_calls
     }

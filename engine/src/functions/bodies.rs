@@ -48,6 +48,8 @@ pub struct Body {
     pub holder: Option<Value>,
     /// How many passes episodes have needed on it.
     pub demand: u32,
+    /// For each block, whether it is expected never to run. Empty if that is not followed.
+    pub unvisited: Box<[bool]>,
     pub code: Option<Code>,
 }
 

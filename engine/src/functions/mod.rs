@@ -11,10 +11,11 @@ mod inert;
 mod schedule;
 mod sweep;
 mod symbols;
+mod unvisited;
 mod workshop;
 
 use assemble::{Assembler, Parts};
-use bodies::Function;
+use bodies::{Function, START};
 use phasemill_schema::action::Action;
 use phasemill_schema::activity::Stage;
 use phasemill_schema::config::Measure;
@@ -92,7 +93,14 @@ impl Functions {
                 let mut executor = Executor::checked(program, measure.limits)?;
                 executor.load(read()?)?;
                 let ran = executor.run(|_| None, false)?.counts.ran;
-                functions.iter_mut().zip(ran).for_each(|(function, ran)| function.runs = ran);
+                // Less code makes for smaller stack frames, which must make no difference to the program.
+                let may_prune = program.standing.reference().is_some_and(|reference| !reference.sees_stack);
+                for (function, ran) in functions.iter_mut().zip(ran) {
+                    function.runs = ran;
+                    if ran && may_prune {
+                        function[START].unvisited = executor.unvisited(function.place);
+                    }
+                }
                 let symbols = counted::Symbols::new(&workshop.module, &mut executor.launcher)?;
                 workshop.executor = Some((executor, symbols));
             }

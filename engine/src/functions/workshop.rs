@@ -13,6 +13,7 @@ use rustc_hash::FxBuildHasher;
 use super::bodies::{Body, BodyId, EnvironmentId, Function, START, Step, Transition};
 use super::inert::Traits;
 use super::symbols::{Environment, Symbols};
+use super::unvisited::Unvisited;
 use crate::constprop;
 use crate::counted::{self, Executor, Source};
 use crate::features::Features;
@@ -114,6 +115,7 @@ impl Workshop {
             pinned: origin.is_none_or(|step| !self.tool(step.action).deterministic),
             holder: None,
             demand: 0,
+            unvisited: Box::default(),
             code: None,
         }
     }
@@ -236,6 +238,7 @@ impl Workshop {
         if !deterministic {
             self.listing.number();
         }
+        let unvisited = Unvisited::before(function.value, &function[step.body].unvisited);
 
         watch.note(Stage::Pass, step.action);
         self.symbols.enter(
@@ -257,7 +260,7 @@ impl Workshop {
         std::mem::swap(&mut self.listing, &mut self.spare);
         let body = match self.listing.is_identical(&self.spare) {
             true => Some(step.body),
-            false => self.identify(watch, function, step)?,
+            false => self.identify(watch, function, step, &unvisited)?,
         };
         let patch = match body.is_some_and(|body| body != step.body) && !deterministic {
             true => patch::describe(&self.spare, &self.listing).map(|bytes| Some(bytes.into())),
@@ -299,10 +302,13 @@ impl Workshop {
         watch: &Watch,
         function: &mut Function,
         step: Step,
+        unvisited: &Unvisited,
     ) -> anyhow::Result<Option<BodyId>> {
         self.listing.number();
         let hash = self.hasher.body(&self.listing);
         let known = function.by_hash.get(&hash).copied();
+        // Verifying moves the blocks, which numbers them anew.
+        let unvisited = if known.is_none() { unvisited.after(&self.listing) } else { Box::default() };
         if known.is_none() && (self.hasher.saw_irregular() || !self.is_valid(function.value)) {
             return Ok(None);
         }
@@ -311,12 +317,18 @@ impl Workshop {
         if known.is_some() {
             return Ok(known);
         }
-        let mut body = self.describe(function.value, hash, Some(step));
+        let mut body = Body { unvisited, ..self.describe(function.value, hash, Some(step)) };
         if let Some((executor, symbols)) = self.executor.as_mut().filter(|_| function.runs) {
             watch.note(Stage::Build, 0);
             let Function { place, value, .. } = *function;
-            let source =
-                Source { module: &self.module, symbols, place, function: value, listing: &self.listing };
+            let source = Source {
+                module: &self.module,
+                symbols,
+                place,
+                function: value,
+                listing: &self.listing,
+                unvisited: &body.unvisited,
+            };
             body.code = verdict(executor.add_body(source))?.ok();
         }
         function.bodies.push(body);

@@ -76,6 +76,16 @@ impl Value {
         Self::of_block(block).expect("LLVM returned no block")
     }
 
+    /// A block keeps its number while it stays in its function, and a new block gets a higher one.
+    pub fn block_number(self) -> u32 {
+        llvm!(ffi::pm_block_number(self))
+    }
+
+    /// Replaces all that this block does by a trap.
+    pub fn make_trap(self) {
+        llvm!(ffi::pm_make_trap(self));
+    }
+
     /// Ends this block with a copy of `inst`, which has the same operands.
     pub fn append_copy(self, inst: Self) -> Self {
         llvm!(ffi::pm_append_clone(inst, self))

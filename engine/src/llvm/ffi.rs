@@ -84,6 +84,8 @@ unsafe extern "C" {
     pub fn pm_attach(inst: Value, kind: c_uint, node: Metadata);
     pub fn pm_append_jump(block: Value) -> Value;
     pub fn pm_append_phi(block: Value, ty: Type, count: usize) -> Value;
+    pub fn pm_block_number(block: Value) -> c_uint;
+    pub fn pm_make_trap(block: Value);
     pub fn pm_delete_body(function: Value);
     pub fn pm_move_function(function: Value, to: LLVMModuleRef);
     pub fn pm_erase_global(global: Value);

@@ -1,9 +1,11 @@
 // Binds what LLVM's C API cannot read or change in IR. ffi.rs declares these; decisions are made in Rust.
 
 #include <llvm/IR/Constants.h>
+#include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/Instructions.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Operator.h>
+#include <llvm/Transforms/Utils/Local.h>
 
 using namespace llvm;
 
@@ -179,6 +181,13 @@ Instruction *pm_append_phi(BasicBlock *block, Type *type, size_t count) {
   while (phi->getNumIncomingValues() < count)
     phi->addIncoming(PoisonValue::get(type), block);
   return phi;
+}
+
+unsigned pm_block_number(BasicBlock *block) { return block->getNumber(); }
+
+void pm_make_trap(BasicBlock *block) {
+  changeToUnreachable(&*block->getFirstInsertionPt());
+  IRBuilder<>(block->getTerminator()).CreateIntrinsic(Intrinsic::trap, {});
 }
 
 void pm_delete_body(Function *function) { function->deleteBody(); }

@@ -159,6 +159,10 @@ impl Listing {
         &self.blocks
     }
 
+    pub fn block_values(&self) -> &[Value] {
+        &self.view.locals.items()[self.first_block()..]
+    }
+
     /// The number of the first instruction.
     pub fn first_inst(&self) -> usize {
         self.view.locals.items().len()
