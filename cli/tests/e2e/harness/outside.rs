@@ -13,7 +13,7 @@ impl Home {
         }
     }
 
-    /// With its default arguments it would run for minutes.
+    /// With its default arguments each state would run for a second.
     pub fn add_enough(&self, folder: &str) {
         let manifest = format!("sources = '{ZLIB_EXAMPLES}/enough.c'\narguments = [30, 5, 9]");
         self.write(&format!("{folder}/enough/program.toml"), manifest);
