@@ -51,10 +51,10 @@ pub fn with_features(
 
 /// Measures whole modules of one program.
 pub struct Meter {
-    pub program: Arc<Program>,
+    program: Arc<Program>,
     pub measure: Measure,
     pub passes: Passes,
-    pub sizer: Sizer,
+    sizer: Sizer,
     executor: Option<Executor>,
     timer: Option<Timer>,
 }
@@ -100,6 +100,11 @@ impl Meter {
         };
         watch.attempt(build(state), || executor.load(state.module()?))?;
         Ok(Some(executor.run(|_| None, self.measure.wants(Observation::FunctionProfile))?.counts))
+    }
+
+    /// The object file that `text-size` is measured on.
+    pub fn object(&mut self, watch: &Watch, state: &State) -> anyhow::Result<Vec<u8>> {
+        watch.attempt(build(state), || Ok(self.sizer.object(state.module()?)?))
     }
 
     fn time(&mut self, state: &State) -> anyhow::Result<Timing> {

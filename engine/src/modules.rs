@@ -135,10 +135,7 @@ impl Modules {
         let emitted = replay.emit.map(|format| match format {
             Format::Bc => Ok(state.bitcode.clone()),
             Format::Ll => Ok(state.module()?.text()),
-            Format::Obj => {
-                let attempt = Attempt { stage: Stage::Build, state: state.id, action: 0 };
-                watch.attempt(attempt, || Ok(self.meter.sizer.object(state.module()?)?))
-            }
+            Format::Obj => self.meter.object(watch, &state),
         });
         let emitted = emitted.transpose()?.map(Into::into);
         let module = StartModule {

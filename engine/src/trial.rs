@@ -51,12 +51,17 @@ impl Trial<'_> {
         Ok(executor)
     }
 
-    fn run(&self, hot_functions: &[String]) -> anyhow::Result<(Executor, Run)> {
-        let mut executor = self.build(
+    /// A build that gets the whole time limit.
+    fn build_in_full(&self, hot_functions: &[String]) -> anyhow::Result<Executor> {
+        self.build(
             Module::read(self.bitcode)?,
             hot_functions,
             Duration::from_secs_f64(self.limits.run_seconds),
-        )?;
+        )
+    }
+
+    fn run(&self, hot_functions: &[String]) -> anyhow::Result<(Executor, Run)> {
+        let mut executor = self.build_in_full(hot_functions)?;
         let run = executor.run(|_| None, true)?;
         Ok((executor, run))
     }
@@ -108,8 +113,7 @@ pub fn reference(
     }
 
     let hot_functions = executor.hot_functions(&first.counts);
-    let mut executor =
-        trial.build(Module::read(bitcode)?, &hot_functions, Duration::from_secs_f64(limits.run_seconds))?;
+    let mut executor = trial.build_in_full(&hot_functions)?;
     executor.launcher.shift_stack();
     let agrees =
         |run: &Run| (&run.outcome.behaviour, &run.counts) == (&first.outcome.behaviour, &first.counts);

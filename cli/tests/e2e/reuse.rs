@@ -8,13 +8,9 @@ fn evaluated(home: &Home, arguments: &str) -> u64 {
     log.split_whitespace().filter_map(|word| word.strip_prefix("episodes=")?.parse::<u64>().ok()).sum()
 }
 
-fn logging_home() -> Home {
-    Home::new().with("PHASEMILL_LOG", "phasemill_worker=debug")
-}
-
 #[test]
 fn a_repeat_evaluates_nothing_and_has_the_same_rows() {
-    let home = logging_home();
+    let home = Home::logging();
     let run = format!("fixtures/hard/twin-structs.c --episodes 4 --observe {EVERYTHING},runtime,probe");
     assert!(evaluated(&home, &format!("{run} --name first")) >= 4);
     assert_eq!(evaluated(&home, &format!("{run} --name again")), 0);
@@ -23,7 +19,7 @@ fn a_repeat_evaluates_nothing_and_has_the_same_rows() {
 
 #[test]
 fn a_longer_run_evaluates_only_its_extra_episodes() {
-    let (home, run) = (logging_home(), "builtin/max-flow --reward ir-count --without gvn-sink");
+    let (home, run) = (Home::logging(), "builtin/max-flow --reward ir-count --without gvn-sink");
     assert_eq!(evaluated(&home, &format!("{run} --episodes 10")), 10);
     assert_eq!(evaluated(&home, &format!("{run} --episodes 25 --name longer")), 15);
     assert_eq!(evaluated(&home, &format!("{run} --episodes 25 --name afresh --no-reuse")), 25);

@@ -55,6 +55,11 @@ impl Home {
         home
     }
 
+    /// Its workers log each job, with how many episodes it had and how many took the reference path.
+    pub fn logging() -> Self {
+        Self::new().with("PHASEMILL_LOG", "warn,phasemill_worker=debug")
+    }
+
     pub fn with(mut self, variable: &str, value: &str) -> Self {
         self.variables.insert(variable.to_owned(), value.to_owned());
         self
