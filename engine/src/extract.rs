@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use crate::llvm::{Listing, Module, Value};
+use crate::llvm::{Entry, Listing, Module, Value};
 
 /// The name of the copy. No C or C++ symbol has a dot.
 pub const BODY: &[u8] = b"phasemill.body";
@@ -24,11 +24,17 @@ impl<F: FnMut(&Module, Value) -> Value> Extract<F> {
         Self { module, function, mirrors: IndexMap::default(), declare }
     }
 
-    /// Returns the copy's local values, numbered as in `listing`.
-    pub fn copy_body(&mut self, listing: &Listing) -> Vec<Value> {
-        listing.copy_into(self.function, |entry| {
-            (entry.class().is_global() || entry.class().is_compound()).then(|| self.mirror(entry.value()))
-        })
+    fn mirror_entry(&mut self, entry: &Entry) -> Option<Value> {
+        (entry.class().is_global() || entry.class().is_compound()).then(|| self.mirror(entry.value()))
+    }
+
+    pub fn copy_body(&mut self, listing: &Listing) {
+        listing.copy_into(self.function, |entry| self.mirror_entry(entry));
+    }
+
+    /// See [`Listing::abridge_into`].
+    pub fn abridge_body(&mut self, listing: &Listing, unvisited: &[bool]) -> Vec<Option<Value>> {
+        listing.abridge_into(self.function, unvisited, |entry| self.mirror_entry(entry))
     }
 
     pub fn copy_personality(&mut self, function: Value) {

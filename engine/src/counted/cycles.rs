@@ -178,23 +178,6 @@ fn charge(listing: &Listing, inst: &Inst) -> (Charge, u64) {
     (charge, registers(ty))
 }
 
-fn has_effects(inst: &Inst) -> bool {
-    use Opcode::*;
-    inst.opcode.is_terminator()
-        || matches!(inst.opcode, Call | Store | Fence | CmpXchg | AtomicRmw | VaArg | LandingPad)
-}
-
-/// Whether each instruction leads to an effect.
-fn live(listing: &Listing) -> Vec<bool> {
-    let mut live: Vec<_> = listing.insts().iter().map(has_effects).collect();
-    let mut pending: Vec<_> = (0..live.len()).filter(|index| live[*index]).collect();
-    while let Some(index) = pending.pop() {
-        let producers = listing.insts()[index].operands().filter_map(|entry| listing.producer(entry));
-        pending.extend(producers.filter(|producer| !std::mem::replace(&mut live[*producer], true)));
-    }
-    live
-}
-
 /// An operand, as far as telling equal values apart goes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Operand {
@@ -229,7 +212,7 @@ fn repeated(listing: &Listing) -> Vec<bool> {
                     memory[kind()].insert(operand(last), operand(entries.start));
                     continue;
                 }
-                _ if has_effects(inst) => {
+                _ if inst.has_effects() => {
                     if charge(listing, inst).0 != Charge::Free && !inst.ty.is_float() {
                         memory.iter_mut().for_each(FxHashMap::clear);
                     }
@@ -252,7 +235,9 @@ fn repeated(listing: &Listing) -> Vec<bool> {
 
 /// For each instruction, what it is charged and how many times.
 pub fn charges(listing: &Listing) -> Vec<(Charge, u64)> {
-    let emitted = live(listing).into_iter().zip(repeated(listing)).map(|(live, repeated)| live && !repeated);
+    let insts = listing.insts();
+    let live = listing.feeding((0..insts.len()).filter(|index| insts[*index].has_effects()), |index| insts[index].operands());
+    let emitted = live.into_iter().zip(repeated(listing)).map(|(live, repeated)| live && !repeated);
     listing
         .insts()
         .iter()

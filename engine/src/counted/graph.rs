@@ -32,6 +32,8 @@ pub struct Edge {
 pub struct Graph {
     /// Each node's instructions. The outside has none.
     pub nodes: Vec<Range<usize>>,
+    /// For each node, whether it is compiled as a trap. A run that ends well has not taken its edges.
+    pub unvisited: Vec<bool>,
     pub edges: Vec<Edge>,
     /// For each block, where its jumps are among the edges. They are sorted by target.
     jumps: Vec<Range<usize>>,
@@ -54,8 +56,9 @@ fn may_not_return(listing: &Listing, inst: &Inst) -> bool {
 }
 
 impl Graph {
-    pub fn of(listing: &Listing) -> Self {
-        let mut graph = Self { nodes: vec![Range::default()], edges: Vec::new(), jumps: Vec::new() };
+    /// `unvisited` has a flag for each block, or is empty.
+    pub fn of(listing: &Listing, unvisited: &[bool]) -> Self {
+        let mut graph = Self { nodes: vec![Range::default()], unvisited: vec![false], edges: Vec::new(), jumps: Vec::new() };
         graph.edges.push(Edge { from: OUTSIDE, to: 1, way: Way::Plain });
         let mut spans = Vec::new();
         for block in listing.blocks() {
@@ -74,6 +77,7 @@ impl Graph {
                     start = index + 1;
                 }
             }
+            graph.unvisited.resize(graph.nodes.len(), unvisited.get(spans.len()) == Some(&true));
             spans.push((first, graph.nodes.len() - 1));
         }
         let mut targets = Vec::new();
@@ -102,10 +106,18 @@ impl Graph {
         self.edges[jumps.clone()].binary_search_by_key(&to, target).ok().map(|place| jumps.start + place)
     }
 
+    pub fn may_run(&self, edge: usize) -> bool {
+        !self.unvisited[self.edges[edge].from] && !self.unvisited[self.edges[edge].to]
+    }
+
+    fn edges_that_may_run(&self) -> impl Iterator<Item = usize> {
+        (0..self.edges.len()).filter(|edge| self.may_run(*edge))
+    }
+
     /// For each edge, a node that runs exactly as often as the edge is taken.
     fn hosts(&self) -> Vec<Option<usize>> {
         let mut degrees = vec![(0, 0); self.nodes.len()];
-        for edge in &self.edges {
+        for edge in self.edges_that_may_run().map(|edge| &self.edges[edge]) {
             degrees[edge.from].1 += 1;
             degrees[edge.to].0 += 1;
         }
@@ -122,7 +134,7 @@ impl Graph {
     /// A guess at each node's depth of loops, from the jumps that go backwards in the layout.
     fn depths(&self) -> Vec<i32> {
         let mut depths = vec![0; self.nodes.len() + 1];
-        for edge in self.edges.iter().filter(|edge| edge.to != OUTSIDE && edge.to <= edge.from) {
+        for edge in self.edges_that_may_run().map(|edge| &self.edges[edge]).filter(|edge| edge.to != OUTSIDE && edge.to <= edge.from) {
             depths[edge.to] += 1;
             depths[edge.from + 1] -= 1;
         }
@@ -133,7 +145,7 @@ impl Graph {
     /// Chooses the counted edges: as far as possible, ones that are rarely taken and easy to count.
     pub fn solver(&self) -> Solver {
         let (hosts, depths) = (self.hosts(), self.depths());
-        let mut order: Vec<_> = (0..self.edges.len()).collect();
+        let mut order: Vec<_> = self.edges_that_may_run().collect();
         order.sort_by_key(|&index| {
             let edge = &self.edges[index];
             Reverse((edge.way == Way::Escape, hosts[index].is_none(), depths[edge.from].min(depths[edge.to])))
@@ -169,15 +181,16 @@ impl Graph {
         &self,
         solver: &Solver,
         listing: &Listing,
-        locals: &[Value],
+        locals: &[Option<Value>],
         counters: &Counters,
         first: usize,
     ) {
-        let inst = |index: usize| locals[listing.first_inst() + index];
+        let block = |block: usize| locals[listing.first_block() + block].expect("a block that may run is copied");
         let anchor = |node: usize| {
             let is_head =
                 |index: &usize| matches!(listing.insts()[*index].opcode, Opcode::Phi | Opcode::LandingPad);
-            inst(self.nodes[node].clone().find(|index| !is_head(index)).unwrap_or(self.nodes[node].start))
+            let mut rest = self.nodes[node].clone().filter(|index| !is_head(index));
+            rest.find_map(|index| locals[listing.first_inst() + index]).expect("a node ends in a call or a terminator")
         };
         let hosts = self.hosts();
         let mut chosen = vec![first + solver.counted.len(); self.edges.len()];
@@ -196,13 +209,13 @@ impl Graph {
         // edge, that also works for computed gotos and unwinding.
         for from in 0..listing.blocks().len() {
             for to in listing.successors(from) {
-                if let (Some((_, incoming)), Some(edge)) = (merges.get_mut(&to), self.jump(from, to)) {
-                    incoming.push((locals[listing.first_block() + from], chosen[edge]));
+                if let (Some((_, incoming)), Some(edge)) = (merges.get_mut(&to), self.jump(from, to).filter(|edge| self.may_run(*edge))) {
+                    incoming.push((block(from), chosen[edge]));
                 }
             }
         }
-        for (block, (node, incoming)) in merges {
-            let address = counters.choose_in(locals[listing.first_block() + block], incoming.into_iter());
+        for (to, (node, incoming)) in merges {
+            let address = counters.choose_in(block(to), incoming.into_iter());
             counters.add_before(anchor(node), address, None);
         }
     }

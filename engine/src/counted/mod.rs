@@ -10,7 +10,6 @@ mod graph;
 mod plan;
 mod symbols;
 
-use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::ops::Range;
 
@@ -21,9 +20,11 @@ use phasemill_schema::config::Limits;
 use phasemill_schema::outcome::{Failure, Status};
 use phasemill_schema::program::Program;
 use plan::Plan;
+use rustc_hash::FxHashMap;
 pub use symbols::Symbols;
 
 use crate::extract::{BODY, Extract};
+use crate::identity::Hasher;
 use crate::launcher::{Launcher, is_cxx};
 use crate::llvm::{Counters, Listing, Module, Value};
 use crate::sandbox::{Outcome, layout};
@@ -37,6 +38,7 @@ pub struct Executor {
     functions: Vec<Function>,
     counters_used: usize,
     unwinds: bool,
+    listing: Listing,
 }
 
 /// One of the module's definitions.
@@ -48,6 +50,8 @@ struct Function {
     code: Option<Code>,
     /// The counters that its bodies share.
     counters: Range<usize>,
+    /// The address and unwind table of each further body, by the hash of what was compiled.
+    linked: FxHashMap<u128, (usize, Option<usize>)>,
 }
 
 /// A body to compile.
@@ -85,6 +89,7 @@ impl Executor {
             functions: Vec::new(),
             counters_used: 0,
             unwinds: false,
+            listing: Listing::default(),
         }
     }
 
@@ -95,9 +100,9 @@ impl Executor {
     }
 
     /// Adds counters to `locals`, the values of the source's body or of a copy, which live in `module`.
-    fn instrument(&mut self, source: Source, module: &Module, locals: &[Value]) -> Result<Code, Failure> {
+    fn instrument(&mut self, source: Source, module: &Module, locals: &[Option<Value>]) -> Result<Code, Failure> {
         let range = &mut self.functions[source.place].counters;
-        let plan = Plan::instrument(source.listing, locals, &Counters::new(module, COUNTERS), |count| {
+        let plan = Plan::instrument(source.listing, source.unvisited, locals, &Counters::new(module, COUNTERS), |count| {
             if count > range.len() {
                 *range = self.counters_used..self.counters_used + count + count / 2;
                 self.counters_used = range.end;
@@ -108,25 +113,22 @@ impl Executor {
         Ok(Code { address: 0, unwind_table: None, plan, first_counter: range.start })
     }
 
-    fn compile(&mut self, source: Source) -> Result<(Code, Vec<u8>), Failure> {
+    /// The body with its counters, as a module of its own.
+    fn extract(&mut self, source: Source) -> Result<(Code, Module, Value), Failure> {
         let mirror = |into: &Module, global| source.symbols.mirror(into, global);
         let mut extract = Extract::new(source.module, source.function, mirror);
-        let locals = extract.copy_body(source.listing);
+        let locals = extract.abridge_body(source.listing, source.unvisited);
         extract.copy_personality(source.function);
         if !self.unwinds {
             extract.function.remove_function_attribute("uwtable");
             extract.function.add_function_attribute("nounwind");
         }
         let code = self.instrument(source, &extract.module, &locals)?;
-        // The code generator drops the blocks that only traps led to.
-        let visited = (0..source.unvisited.len()).filter(|block| !source.unvisited[*block]);
-        let traps: BTreeSet<_> = visited
-            .flat_map(|block| source.listing.successors(block))
-            .filter(|block| source.unvisited[*block])
-            .collect();
-        traps.into_iter().for_each(|block| locals[source.listing.first_block() + block].make_trap());
-        let hot = self.hot_functions.contains(&self.functions[source.place].name);
-        Ok((code, self.compiler.compile(extract.module, hot)?))
+        Ok((code, extract.module, extract.function))
+    }
+
+    fn compile(&mut self, place: usize, module: Module) -> Result<Vec<u8>, Failure> {
+        self.compiler.compile(module, self.hot_functions.contains(&self.functions[place].name))
     }
 
     fn link(&mut self, (code, object): (Code, Vec<u8>)) -> anyhow::Result<Code> {
@@ -135,9 +137,20 @@ impl Executor {
     }
 
     /// Compiles and links another body for a function of the loaded module.
-    pub fn add_body(&mut self, source: Source) -> anyhow::Result<Code> {
-        let compiled = self.compile(source)?;
-        self.link(compiled)
+    ///
+    /// Half of all bodies differ from an earlier one only in what their copies leave out, and share its code.
+    pub fn add_body(&mut self, source: Source, hasher: &mut Hasher) -> anyhow::Result<Code> {
+        let (code, module, function) = self.extract(source)?;
+        self.listing.read(function);
+        self.listing.number();
+        let hash = hasher.foreign_body(&self.listing);
+        if let Some(&(address, unwind_table)) = self.functions[source.place].linked.get(&hash) {
+            return Ok(Code { address, unwind_table, ..code });
+        }
+        let object = self.compile(source.place, module)?;
+        let code = self.link((code, object))?;
+        self.functions[source.place].linked.insert(hash, (code.address, code.unwind_table));
+        Ok(code)
     }
 
     /// Whether another job could run out of room for its bodies.
@@ -160,7 +173,7 @@ impl Executor {
                 (symbols.of(function), String::from_utf8_lossy(function.name()).into_owned());
             let stub = symbol.own.then(|| linker.add_stub()).transpose()?;
             stub.into_iter().for_each(|stub| linker.define(&symbol.name, stub));
-            self.functions.push(Function { name, size: 0, stub, code: None, counters: 0..0 });
+            self.functions.push(Function { name, size: 0, stub, code: None, counters: 0..0, linked: FxHashMap::default() });
         }
         Ok(symbols)
     }
@@ -186,10 +199,11 @@ impl Executor {
                 emptied.push(function);
             } else if function.blocks().any(Value::is_block_address_taken) {
                 // Variables may hold the addresses of its blocks, so it is compiled with them.
-                let code = self.instrument(source, &module, &listing.locals().collect::<Vec<_>>())?;
+                let code = self.instrument(source, &module, &listing.locals().map(Some).collect::<Vec<_>>())?;
                 in_place.push((place, code, &symbols.of(function).name));
             } else {
-                apart.push((place, self.compile(source)?));
+                let (code, copy, _) = self.extract(source)?;
+                apart.push((place, (code, self.compile(place, copy)?)));
                 emptied.push(function);
             }
         }

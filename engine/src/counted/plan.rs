@@ -104,11 +104,12 @@ impl Plan {
     /// `allocate` is told how many counters there are and gives the number of the first.
     pub fn instrument<E>(
         listing: &Listing,
-        locals: &[Value],
+        unvisited: &[bool],
+        locals: &[Option<Value>],
         counters: &Counters,
         allocate: impl FnOnce(usize) -> Result<usize, E>,
     ) -> Result<Self, E> {
-        let graph = Graph::of(listing);
+        let graph = Graph::of(listing, unvisited);
         let mut plan = Self {
             solver: graph.solver(),
             terms: Vec::with_capacity(4 * listing.insts().len()),
@@ -121,7 +122,7 @@ impl Plan {
         let first = allocate(plan.counters())?;
         graph.instrument(&plan.solver, listing, locals, counters, first);
         for (counter, index) in (first + plan.solver.counters()..).zip(sized_calls) {
-            let call = locals[listing.first_inst() + index];
+            let call = locals[listing.first_inst() + index].expect("a call that may run is copied");
             counters.add_before(call, counters.address(counter), call.operands().nth(2));
         }
         Ok(plan)
@@ -143,8 +144,13 @@ impl Plan {
         let mut block = 0;
         self.add(0, flow_counter(Flow::FunctionEntries), 1);
         for (count, insts) in (graph.edges.len()..).zip(&graph.nodes) {
+            while !insts.is_empty() && insts.start >= listing.blocks()[block].end {
+                block += 1;
+            }
+            if graph.unvisited[count - graph.edges.len()] {
+                continue;
+            }
             for index in insts.clone() {
-                block += usize::from(index == listing.blocks()[block].end);
                 let inst = &listing.insts()[index];
                 self.add(count, flow_counter(Flow::Blocks), (index == listing.blocks()[block].start).into());
                 self.add(count, total_counter(kinds[index]), 1);
@@ -198,7 +204,7 @@ impl Plan {
             blocks[from].1 += 1;
             blocks[to].2 |= back[index];
         }
-        for (index, from, to) in jumps {
+        for (index, from, to) in jumps.filter(|(index, ..)| graph.may_run(*index)) {
             let (first, last) = (listing.successors(from).next(), || listing.successors(from).last());
             let terminator = listing.terminator(from);
             let flow = match terminator.opcode {

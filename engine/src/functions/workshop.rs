@@ -329,7 +329,7 @@ impl Workshop {
                 listing: &self.listing,
                 unvisited: &body.unvisited,
             };
-            body.code = verdict(executor.add_body(source))?.ok();
+            body.code = verdict(executor.add_body(source, &mut self.hasher))?.ok();
         }
         function.bodies.push(body);
         Ok(Some(*function.by_hash.entry(hash).or_insert(function.bodies.len() as BodyId - 1)))

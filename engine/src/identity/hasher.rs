@@ -100,6 +100,14 @@ impl Hasher {
         hash
     }
 
+    /// Hashes a body in a short-lived module of the same context, whose globals must not be remembered.
+    pub fn foreign_body(&mut self, listing: &Listing) -> u128 {
+        let ours = std::mem::take(&mut self.globals);
+        let hash = self.body(listing);
+        self.globals = ours;
+        hash
+    }
+
     /// The numbers of custom kinds differ between contexts, so kinds go by name and their order is ignored.
     pub fn attachments(&mut self, attachments: impl Iterator<Item = (u32, Metadata)>) -> u128 {
         attachments.fold(0, |sum: u128, (kind, node)| {

@@ -32,9 +32,9 @@ impl Listing {
         self.connect(&self.locals().collect::<Vec<_>>());
     }
 
-    /// Copies the listed body into the empty function `into`, and returns the copy's local values by
-    /// number. `replace` may give another value for an operand that is not local.
-    pub fn copy_into(&self, into: Value, mut replace: impl FnMut(&Entry) -> Option<Value>) -> Vec<Value> {
+    /// Copies the listed body into the empty function `into`. `replace` may give another value for an operand
+    /// that is not local.
+    pub fn copy_into(&self, into: Value, mut replace: impl FnMut(&Entry) -> Option<Value>) {
         let mut locals = Vec::with_capacity(self.first_inst() + self.insts().len());
         locals.extend(into.arguments().chain(self.blocks().iter().map(|_| into.append_block())));
         for (block, insts) in self.blocks().iter().enumerate() {
@@ -56,7 +56,6 @@ impl Listing {
             }
         }
         self.connect(&locals);
-        locals
     }
 }
 
@@ -79,11 +78,6 @@ impl Value {
     /// A block keeps its number while it stays in its function, and a new block gets a higher one.
     pub fn block_number(self) -> u32 {
         llvm!(ffi::pm_block_number(self))
-    }
-
-    /// Replaces all that this block does by a trap.
-    pub fn make_trap(self) {
-        llvm!(ffi::pm_make_trap(self));
     }
 
     /// Ends this block with a copy of `inst`, which has the same operands.

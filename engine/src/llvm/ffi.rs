@@ -76,6 +76,7 @@ unsafe extern "C" {
     pub fn pm_lists_free(lists: Opaque);
     pub fn pm_list(lists: Opaque, function: Value, view: &mut View);
     pub fn pm_append_clone(source: Value, block: Value) -> Value;
+    pub fn pm_append_bare_clone(source: Value, block: Value) -> Value;
     pub fn pm_set_operand(user: Value, index: c_uint, value: Value);
     pub fn pm_set_incoming_block(phi: Value, index: c_uint, block: Value);
     pub fn pm_move_body(from: Value, to: Value);
@@ -85,7 +86,7 @@ unsafe extern "C" {
     pub fn pm_append_jump(block: Value) -> Value;
     pub fn pm_append_phi(block: Value, ty: Type, count: usize) -> Value;
     pub fn pm_block_number(block: Value) -> c_uint;
-    pub fn pm_make_trap(block: Value);
+    pub fn pm_append_trap(block: Value, landing_pad: Option<Type>);
     pub fn pm_delete_body(function: Value);
     pub fn pm_move_function(function: Value, to: LLVMModuleRef);
     pub fn pm_erase_global(global: Value);

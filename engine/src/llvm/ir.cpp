@@ -5,7 +5,6 @@
 #include <llvm/IR/Instructions.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Operator.h>
-#include <llvm/Transforms/Utils/Local.h>
 
 using namespace llvm;
 
@@ -54,6 +53,11 @@ struct Peek : Value {
   using Value::getSubclassDataFromValue;
   using Value::setValueSubclassData;
   static void set_flags(Value *value, uint8_t flags) { static_cast<Peek *>(value)->SubclassOptionalData = flags; }
+  static bool swap_has_metadata(Value *value, bool has) {
+    bool had = static_cast<Peek *>(value)->HasMetadata;
+    static_cast<Peek *>(value)->HasMetadata = has;
+    return had;
+  }
 };
 
 constexpr uint64_t NUMBER = 255;
@@ -147,6 +151,14 @@ Instruction *pm_append_clone(Instruction *source, BasicBlock *block) {
   return clone;
 }
 
+// A clone that was given metadata and then lost it would cost two updates of the context's table.
+Instruction *pm_append_bare_clone(Instruction *source, BasicBlock *block) {
+  bool had = Peek::swap_has_metadata(source, false);
+  Instruction *clone = pm_append_clone(source, block);
+  Peek::swap_has_metadata(source, had);
+  return clone;
+}
+
 void pm_set_operand(User *user, unsigned index, Value *value) { user->getOperandUse(index).set(value); }
 void pm_set_incoming_block(PHINode *phi, unsigned index, BasicBlock *block) { phi->setIncomingBlock(index, block); }
 
@@ -185,9 +197,12 @@ Instruction *pm_append_phi(BasicBlock *block, Type *type, size_t count) {
 
 unsigned pm_block_number(BasicBlock *block) { return block->getNumber(); }
 
-void pm_make_trap(BasicBlock *block) {
-  changeToUnreachable(&*block->getFirstInsertionPt());
-  IRBuilder<>(block->getTerminator()).CreateIntrinsic(Intrinsic::trap, {});
+void pm_append_trap(BasicBlock *block, Type *pad) {
+  IRBuilder<> builder(block);
+  if (pad)
+    builder.CreateLandingPad(pad, 0)->setCleanup(true);
+  builder.CreateIntrinsic(Intrinsic::trap, {});
+  builder.CreateUnreachable();
 }
 
 void pm_delete_body(Function *function) { function->deleteBody(); }

@@ -39,6 +39,13 @@ impl Inst {
         let start = self.operands().end;
         start..start + self.extras as usize
     }
+
+    /// Whether it has to run even if nothing uses its value.
+    pub fn has_effects(&self) -> bool {
+        use Opcode::*;
+        self.opcode.is_terminator()
+            || matches!(self.opcode, Call | Store | Fence | CmpXchg | AtomicRmw | VaArg | LandingPad)
+    }
 }
 
 #[derive(PartialEq)]
@@ -200,6 +207,21 @@ impl Listing {
     /// One block for each edge, in operand order: a conditional branch gives its false side first.
     pub fn successors(&self, block: usize) -> impl Iterator<Item = usize> {
         self.terminator(block).operands().filter_map(|entry| self.block(entry))
+    }
+
+    /// Whether each instruction is one of `roots`, or leads to one through the entries that `operands` gives.
+    pub fn feeding<I: Iterator<Item = usize>>(
+        &self,
+        roots: impl Iterator<Item = usize>,
+        operands: impl Fn(usize) -> I,
+    ) -> Vec<bool> {
+        let (mut found, mut pending) = (vec![false; self.insts().len()], Vec::from_iter(roots));
+        while let Some(index) = pending.pop() {
+            if !std::mem::replace(&mut found[index], true) {
+                pending.extend(operands(index).filter_map(|entry| self.producer(entry)));
+            }
+        }
+        found
     }
 
     /// The function that a call names directly.

@@ -15,6 +15,7 @@ macro_rules! llvm {
     }};
 }
 
+mod abridge;
 mod body;
 mod counters;
 mod emit;

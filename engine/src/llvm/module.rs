@@ -57,6 +57,7 @@ impl Context {
         let module =
             self.0.create_module_from_ir(buffer).map_err(|error| error.to_string_lossy().into_owned())?;
         let module = self.adopt(std::mem::ManuallyDrop::new(module).as_mut_ptr());
+        super::emit::Machine::beware_of(&module);
         take_error().map(|()| module)
     }
 

@@ -1,6 +1,7 @@
 //! Running LLVM's passes, on a module as `opt` does or on one function.
 
 use std::ffi::{CString, c_char};
+use std::rc::Rc;
 
 use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMGetErrorMessage};
 use llvm_sys::transforms::pass_builder::*;
@@ -11,7 +12,7 @@ use super::{Module, Value, ffi};
 
 pub struct Passes {
     raw: ffi::Opaque,
-    machine: Machine,
+    machine: Rc<Machine>,
 }
 
 /// A function pipeline that has been parsed and is kept alive.
@@ -28,7 +29,7 @@ fn parsed(error: *mut c_char) -> Result<(), String> {
 
 impl Default for Passes {
     fn default() -> Self {
-        let machine = Machine::new(Level::O2, true, false);
+        let machine = Machine::get(Level::O2, true, false);
         Self { raw: llvm!(ffi::pm_passes_new(machine.0)), machine }
     }
 }
