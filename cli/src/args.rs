@@ -12,6 +12,7 @@ use phasemill_schema::engine::Format;
 use phasemill_schema::id::StateId;
 use phasemill_schema::observation::Observation;
 use phasemill_services::private::Server;
+use phasemill_worker::memory_limit_mib;
 use strum::VariantNames;
 
 const ENVIRONMENT: &str = "\
@@ -64,8 +65,14 @@ pub enum UserCommand {
     Status,
     /// Wait for a run to end; in local mode, work on it if nothing else does
     Wait(WaitArgs),
-    /// Go on with a run that was interrupted or parked
+    /// Stop a run, and keep what it has stored
+    Cancel { run: String },
+    /// Go on with a run that was interrupted, cancelled or parked
     Resume(WaitArgs),
+    /// Delete a run, and the programs that no other run or corpus has
+    Delete { run: String },
+    /// Evaluate a sample of a run's episodes again with no reuse, and report what differs
+    Verify(VerifyArgs),
     /// List the actions of a space
     Actions {
         #[arg(long, default_value = "optclang")]
@@ -170,6 +177,19 @@ pub struct WaitArgs {
 }
 
 #[derive(Args)]
+pub struct VerifyArgs {
+    pub run: String,
+    /// The size of the sample
+    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    pub episodes: u32,
+    /// Another seed draws another sample
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+    #[command(flatten)]
+    pub workers: Workers,
+}
+
+#[derive(Args)]
 pub struct Emit {
     /// Write the state as IR text, bitcode or an object file
     #[arg(long, value_parser = named::<Format>())]
@@ -221,12 +241,15 @@ pub struct Build {
 
 #[derive(Args, Clone, Copy)]
 pub struct Workers {
-    /// How many engines work at once in this process [default: one for each core]
+    /// How many engines work at once in this process [default: one for each core, as far as memory allows]
     #[arg(long, env = "PHASEMILL_WORKERS", value_name = "N")]
     workers: Option<NonZeroU16>,
     /// The memory that each engine should stay within
     #[arg(long, env = "PHASEMILL_WORKER_MEMORY_MIB", default_value_t = 1024, value_parser = mib())]
-    pub worker_memory_mib: u64,
+    worker_memory_mib: u64,
+    /// How long the jobs in hand may go on after SIGTERM
+    #[arg(long, env = "PHASEMILL_GRACE_SECONDS", default_value_t = 25)]
+    pub grace_seconds: u32,
 }
 
 fn named<T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static>()
@@ -245,13 +268,21 @@ fn seconds(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected seconds, from 0.001 to 1000000")
 }
 
+/// It heeds the affinity mask and the CPU quota of the cgroup.
 pub fn cores() -> u16 {
     std::thread::available_parallelism().map_or(1, |cores| cores.get().try_into().unwrap_or(u16::MAX))
 }
 
 impl Workers {
     pub fn count(self) -> u16 {
-        self.workers.map_or_else(cores, NonZeroU16::get)
+        let fit = || memory_limit_mib().map_or(u64::MAX, |limit| limit / self.worker_memory_mib);
+        self.workers.map_or_else(|| fit().clamp(1, cores().into()) as u16, NonZeroU16::get)
+    }
+
+    /// What each engine should stay within, which is no more than its part of the cgroup's limit.
+    pub fn memory_mib(self) -> u64 {
+        self.worker_memory_mib
+            .min(memory_limit_mib().map_or(u64::MAX, |limit| limit / u64::from(self.count())))
     }
 }
 

@@ -62,6 +62,7 @@ impl Site {
 
     /// The database as it is.
     pub async fn connect(&mut self) -> anyhow::Result<Store> {
+        phasemill_worker::sweep();
         let url = self.database_url.clone().map_or_else(|| self.join(Server::Postgres), Ok)?;
         Store::connect(&url, toolchain()).await
     }

@@ -2,13 +2,23 @@
 //! processes differ only in which of the two they have, and in the queue between them.
 
 use std::future::pending;
+use std::pin::pin;
+use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::OptionFuture;
 use phasemill_coordinator::Coordinator;
 use phasemill_services::queue::{Broker, Publisher};
 use phasemill_services::store::{ProcessId, Role, RunKey, Store};
 use phasemill_worker::{Engine, Worker};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 
 use crate::args::Workers;
+use crate::interruption;
+
+/// How long a process that is ending waits for Postgres to take its work back.
+const FAREWELL: Duration = Duration::from_secs(3);
 
 /// One engine for each core in use.
 pub struct Engines(pub Vec<Engine>);
@@ -34,8 +44,14 @@ pub struct Workforce {
 }
 
 impl Workforce {
-    /// Works until `end` returns, and then hands on whatever is unfinished.
-    pub async fn work_until<T>(self, store: &Store, end: impl Future<Output = T>) -> T {
+    /// Works until `end` returns, and then hands on whatever is unfinished. If SIGTERM has come, the jobs in hand
+    /// first get the grace period, which another signal cuts short.
+    pub async fn work_until<T>(
+        self,
+        store: &Store,
+        end: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
+        let mut terminate = signal(SignalKind::terminate())?;
         let Self { coordinator, mut workers, broker, only } = self;
         let cores = workers.as_ref().map(|(_, engines)| engines.0.len());
         let (local_publisher, local_inbox) = Publisher::local();
@@ -60,32 +76,55 @@ impl Workforce {
                 never = coordinator.serve() => never,
             }
         };
-        let working = async {
-            let Some((settings, Engines(engines))) = &mut workers else { return pending().await };
-            let (inbox, relay) = broker.as_ref().map(|broker| broker.consume(engines.len() as u16)).unzip();
-            let (inbox, role) = (inbox.unwrap_or(local_inbox), Role::Worker { cores: engines.len() });
-            let serving = Worker { store: store.clone(), id: worker, memory_mib: settings.worker_memory_mib };
-            tokio::join!(
-                listing(worker, role),
-                futures::future::OptionFuture::from(relay),
-                serving.serve(&inbox, engines)
-            )
-            .0
+        let consumer = broker.as_ref().zip(cores).map(|(broker, cores)| broker.consume(cores as u16));
+        let (inbox, relay) = consumer.unzip();
+        let inbox = inbox.unwrap_or(local_inbox);
+        // It lasts until the jobs have been handed on, so that nobody takes this worker for dead.
+        let mut relay = pin!(OptionFuture::from(relay).then(|_| pending()));
+        let listed = async {
+            let Some(cores) = cores else { return pending().await };
+            listing(worker, Role::Worker { cores }).await
         };
-        let result = tokio::select! {
-            biased;
-            result = end => result,
-            () = coordinating => unreachable!("a coordinator never ends"),
-            () = working => unreachable!("a worker never ends"),
+        let grace = workers.as_ref().map_or(0, |(settings, _)| settings.grace_seconds);
+
+        let result = {
+            let mut working = pin!(async {
+                let Some((settings, Engines(engines))) = &mut workers else { return pending().await };
+                let serving = Worker::new(store.clone(), worker, settings.memory_mib());
+                tokio::select! {
+                    () = &mut relay => unreachable!("a relay never ends"),
+                    result = serving.serve(&inbox, engines) => result,
+                }
+            });
+            let (result, can_drain) = tokio::select! {
+                biased;
+                result = end => (result, grace > 0),
+                () = listed => unreachable!("a listing never ends"),
+                () = coordinating => unreachable!("a coordinator never ends"),
+                result = &mut working => (Err(result.expect_err("the inbox is open")), false),
+            };
+            inbox.close();
+            if can_drain && terminate.recv().now_or_never().is_some() {
+                tracing::info!("finishing the jobs in hand, for up to {grace} s");
+                tokio::select! {
+                    _ = timeout(Duration::from_secs(grace.into()), working) => {}
+                    _ = interruption() => {}
+                }
+            }
+            result
         };
 
         if let Some((_, engines)) = &mut workers {
             engines.stop().await;
         }
-        for id in cores.map(|_| worker).into_iter().chain(coordinator) {
-            if let Err(error) = store.retire(id).await {
-                tracing::warn!("unfinished work will be taken over only when its lease ends: {error:#}");
+        let retire = async {
+            for id in cores.map(|_| worker).into_iter().chain(coordinator) {
+                store.retire(id).await?;
             }
+            anyhow::Ok(())
+        };
+        if let Err(error) = timeout(FAREWELL, retire).await.map_err(anyhow::Error::from).flatten() {
+            tracing::warn!("unfinished work will be taken over only when its lease ends: {error:#}");
         }
         result
     }

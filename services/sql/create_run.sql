@@ -1,8 +1,9 @@
 -- Large programs go first, so that no worker is left alone with one at the end.
 WITH member AS (
-    SELECT m.name, c.id, c.start_state, c.ir_count
+    SELECT m.name, m.content AS id, c.start_state, c.ir_count
     FROM unnest($6::text[], $7::uuid[]) AS m (name, content)
-    JOIN store.content c ON c.id = m.content
+    -- A program that has gone fails the statement, and is not left out in silence.
+    LEFT JOIN store.content c ON c.id = m.content
 ), run AS (
     INSERT INTO store.run (name, config, action_names, llvm_version, toolchain, programs, ir_count, episodes)
     SELECT coalesce($1, 'run-' || to_char(clock_timestamp() AT TIME ZONE 'UTC', 'YYYYMMDD-HH24MISS-MS')), $2, $3, $4, $5,

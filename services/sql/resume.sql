@@ -1,4 +1,5 @@
-WITH resumed AS (
-    UPDATE store.run SET status = 'running', error = NULL WHERE key = $1 AND status = 'parked' RETURNING key
-)
-UPDATE store.job SET errors = 0, due_at = now() WHERE run IN (SELECT key FROM resumed) AND worker IS NULL
+-- A suspect stays one, so that it harms no other job if it is still deadly.
+UPDATE store.job j
+SET worker = NULL, published_at = NULL, due_at = now(), errors = 0, deaths = least(deaths, $2), parked = false
+FROM store.run r
+WHERE r.key = $1 AND j.run = $1 AND (j.parked OR r.status IN ('parked', 'cancelled'))

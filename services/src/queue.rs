@@ -18,12 +18,22 @@ use phasemill_schema::wire;
 /// A broker can accept a call and never answer it, so each has a deadline.
 const DEADLINE: Duration = Duration::from_secs(10);
 
+/// The longest message. The largest job that a coordinator cuts takes about a tenth of this.
+pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
+
 async fn promptly<T>(call: impl Future<Output = lapin::Result<T>>) -> anyhow::Result<T> {
     Ok(tokio::time::timeout(DEADLINE, call).await.context("RabbitMQ did not answer")??)
 }
 
+fn decode(message: &[u8]) -> anyhow::Result<Job> {
+    ensure!(message.len() <= MAX_MESSAGE_BYTES, "it passes the limit of {} MiB", MAX_MESSAGE_BYTES >> 20);
+    Ok(wire::decode(message)?)
+}
+
 pub struct Delivery {
     pub job: Job,
+    /// The broker gave it to a worker before, and then lost that worker.
+    pub redelivered: bool,
     acker: Option<Acker>,
 }
 
@@ -36,7 +46,7 @@ impl Delivery {
     }
 }
 
-/// Where a worker's cores take their jobs from.
+/// Where a worker's cores take their jobs from. Closing it stops the flow, and leaves those in hand alone.
 pub type Inbox = async_channel::Receiver<Delivery>;
 
 /// One queue on one broker.
@@ -48,7 +58,17 @@ pub struct Broker {
 
 pub struct Link {
     channel: Channel,
-    _connection: Connection,
+    connection: Connection,
+}
+
+impl Link {
+    /// Makes the queue if it is missing, and returns how many messages wait in it.
+    async fn declare(&self, queue: &str) -> anyhow::Result<usize> {
+        let mut arguments = FieldTable::default();
+        arguments.insert("x-queue-type".into(), AMQPValue::LongString("classic".into()));
+        let declared = self.channel.queue_declare(queue.into(), QueueDeclareOptions::durable(), arguments);
+        Ok(promptly(declared).await?.message_count() as usize)
+    }
 }
 
 impl Broker {
@@ -67,16 +87,31 @@ impl Broker {
             promptly(Connection::connect_uri(self.uri.clone(), ConnectionProperties::default())).await;
         let connection = connection
             .with_context(|| format!("cannot connect to RabbitMQ at {}:{}", place.host, place.port))?;
-        let channel = promptly(connection.create_channel()).await?;
-        let mut arguments = FieldTable::default();
-        arguments.insert("x-queue-type".into(), AMQPValue::LongString("classic".into()));
-        promptly(channel.queue_declare(
-            self.queue.as_str().into(),
-            QueueDeclareOptions::durable(),
-            arguments,
-        ))
-        .await?;
-        Ok(Link { channel, _connection: connection })
+        let link = Link { channel: promptly(connection.create_channel()).await?, connection };
+        link.declare(&self.queue).await?;
+        Ok(link)
+    }
+
+    /// Makes a call on a publisher's link. After an error the link is dropped, and the next declares the queue
+    /// again. But one that an alarm has blocked is kept, since the broker would block a new one too.
+    async fn call<T>(
+        &self,
+        kept: &mut Option<Box<Link>>,
+        call: impl AsyncFnOnce(&Link) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let link = match kept.take().filter(|link| link.channel.status().connected()) {
+            Some(link) => link,
+            None => {
+                let link = self.link().await?;
+                promptly(link.channel.confirm_select(ConfirmSelectOptions::default())).await?;
+                Box::new(link)
+            }
+        };
+        let is_blocked = || link.connection.status().blocked();
+        let result = if is_blocked() { Err(anyhow!("it takes no messages")) } else { call(&link).await };
+        let blocked = is_blocked();
+        *kept = (result.is_ok() || blocked).then_some(link);
+        if blocked { result.context("RabbitMQ is short of memory or disk") } else { result }
     }
 
     async fn relay(&self, cores: u16, outbox: &async_channel::Sender<Delivery>) -> anyhow::Result<()> {
@@ -90,21 +125,26 @@ impl Broker {
             FieldTable::default(),
         ))
         .await?;
-        while let Some(message) = messages.next().await {
-            let message = message?;
-            match wire::decode(&message.data) {
-                Ok(job) => outbox
-                    .send(Delivery { job, acker: Some(message.acker) })
-                    .await
-                    .ok()
-                    .context("the worker has stopped")?,
+        loop {
+            let message = tokio::select! {
+                biased;
+                () = outbox.closed() => break,
+                message = messages.next() => message.context("the queue was deleted")??,
+            };
+            match decode(&message.data) {
+                Ok(job) => {
+                    let (redelivered, acker) = (message.redelivered, Some(message.acker));
+                    let _ = outbox.send(Delivery { job, redelivered, acker }).await;
+                }
                 Err(error) => {
                     tracing::warn!(%error, "dropping a message");
                     promptly(message.ack(BasicAckOptions::default())).await?;
                 }
             }
         }
-        Err(anyhow!("the queue was deleted"))
+        // The connection stays, or the broker would give the jobs in hand to others.
+        let _ = promptly(link.channel.basic_cancel(messages.tag(), Default::default())).await;
+        std::future::pending().await
     }
 
     /// An inbox for `cores` cores, and the future that fills it and reconnects for as long as it is polled.
@@ -135,38 +175,33 @@ impl Publisher {
         Self::Broker(Box::new(broker), None)
     }
 
+    /// How many messages wait for a worker.
+    pub async fn waiting(&mut self) -> anyhow::Result<usize> {
+        match self {
+            Self::Local(outbox) => Ok(outbox.len()),
+            Self::Broker(broker, kept) => {
+                broker.call(kept, async |link| link.declare(&broker.queue).await).await
+            }
+        }
+    }
+
     pub async fn publish(&mut self, job: Job) -> anyhow::Result<()> {
         let (broker, kept) = match self {
             Self::Local(outbox) => {
-                return outbox
-                    .send(Delivery { job, acker: None })
-                    .await
-                    .ok()
-                    .context("the workers have stopped");
+                let sent = outbox.send(Delivery { job, redelivered: false, acker: None }).await;
+                return sent.ok().context("the workers have stopped");
             }
             Self::Broker(broker, kept) => (broker, kept),
         };
-        // After any error the link is dropped, and the next one declares the queue again.
-        let link = match kept.take().filter(|link| link.channel.status().connected()) {
-            Some(link) => link,
-            None => {
-                let link = broker.link().await?;
-                promptly(link.channel.confirm_select(ConfirmSelectOptions::default())).await?;
-                Box::new(link)
-            }
-        };
         let (options, bytes) =
             (BasicPublishOptions { mandatory: true, ..Default::default() }, wire::encode(&job));
-        let sent = link.channel.basic_publish(
-            "".into(),
-            broker.queue.as_str().into(),
-            options,
-            &bytes,
-            BasicProperties::default(),
-        );
-        let confirmation = promptly(promptly(sent).await?).await?;
-        ensure!(matches!(confirmation, Confirmation::Ack(None)), "RabbitMQ did not take the job");
-        *kept = Some(link);
-        Ok(())
+        let publish = async |link: &Link| {
+            let (queue, properties) = (broker.queue.as_str().into(), BasicProperties::default());
+            let sent = link.channel.basic_publish("".into(), queue, options, &bytes, properties);
+            let confirmation = promptly(promptly(sent).await?).await?;
+            ensure!(matches!(confirmation, Confirmation::Ack(None)), "RabbitMQ did not take the job");
+            Ok(())
+        };
+        broker.call(kept, publish).await
     }
 }

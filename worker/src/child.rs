@@ -89,7 +89,9 @@ impl Gauge {
 
 impl Child {
     pub fn start() -> anyhow::Result<Self> {
-        let (folder, activity) = crate::folder::create().context("making a scratch folder")?;
+        let (folder, activity) = crate::folder::create()
+            .with_context(|| format!("cannot make a scratch folder in {}", std::env::temp_dir().display()))?;
+        metrics::counter!("phasemill_engine_starts_total").increment(1);
         // It gets no environment, and so no credentials. In a process group of its own, it does not see the
         // terminal's Ctrl-C, which would look like a crash.
         let mut process = Command::new("/proc/self/exe")
@@ -141,6 +143,7 @@ impl Child {
                 Err(_) => self.inquest().await.map(Err),
             },
             death = self.gauge.patrol(limits) => {
+                metrics::counter!("phasemill_engine_restarts_total", "cause" => "limit").increment(1);
                 self.process.kill().await?;
                 death.map(Err)
             }
@@ -148,6 +151,7 @@ impl Child {
     }
 
     async fn inquest(&mut self) -> anyhow::Result<Death> {
+        metrics::counter!("phasemill_engine_restarts_total", "cause" => "death").increment(1);
         let status = self.process.wait().await?;
         let signal = status.signal().and_then(|signal| Signal::try_from(signal).ok());
         if let Some(signal @ (Signal::SIGKILL | Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP)) = signal {

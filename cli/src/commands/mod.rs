@@ -3,9 +3,11 @@
 mod corpus;
 mod dry_run;
 mod eval;
+mod manage;
 mod run;
 mod serve;
 mod summary;
+mod verify;
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -29,6 +31,9 @@ pub async fn run(command: UserCommand, site: &mut Site) -> anyhow::Result<()> {
         UserCommand::Run(args) => run::run(args, site).await,
         UserCommand::Wait(args) => run::wait(args, site, false).await,
         UserCommand::Resume(args) => run::wait(args, site, true).await,
+        UserCommand::Cancel { run } => manage::cancel(&run, site).await,
+        UserCommand::Delete { run } => manage::delete(&run, site).await,
+        UserCommand::Verify(args) => interruptible(verify::verify(args, site)).await,
         UserCommand::Eval(args) => interruptible(eval::eval(args)).await,
         UserCommand::Show { state, emit } => interruptible(eval::show(state, emit, site)).await,
         UserCommand::Corpus(command) => interruptible(corpus::run(command, site)).await,

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use phasemill_schema::action::{Baselines, Space};
 use phasemill_schema::config::RunConfig;
-use phasemill_services::store::{ProcessId, Progress, Store};
+use phasemill_services::private::Server;
+use phasemill_services::store::{NoSuchRun, ProcessId, Progress, Store, is_passing};
 
 use super::{dry_run, require_runnable, summary};
 use crate::args::{RunArgs, WaitArgs, Workers};
@@ -41,7 +42,7 @@ pub async fn run(args: RunArgs, site: &mut Site) -> anyhow::Result<()> {
             None
         }
     };
-    if args.detach { print_line(&name) } else { follow(&store, &name, own, imported.skipped).await }
+    if args.detach { print_line(&name) } else { follow(site, &store, &name, own, imported.skipped).await }
 }
 
 /// Checks all that can be checked before the run exists, and imports its programs.
@@ -106,11 +107,11 @@ pub async fn wait(WaitArgs { run, workers }: WaitArgs, site: &mut Site, resume: 
     let (theirs, ours) = (&progress.toolchain, store.toolchain().to_string());
     let stuck = own.is_some() && progress.episodes_done < progress.episodes && *theirs != ours;
     ensure!(!stuck, "that run was started with {theirs}, and cannot go on with {ours}");
-    follow(&store, &run, own, 0).await
+    follow(site, &store, &run, own, 0).await
 }
 
 /// Shows progress until the run is no longer running.
-async fn watch(store: &Store, first: &Progress, others_work: bool) -> anyhow::Result<Progress> {
+async fn watch(site: &mut Site, store: &Store, first: &Progress) -> anyhow::Result<Progress> {
     let steps = |progress: &Progress, episodes: i64| episodes as u64 * u64::from(progress.config.length);
     let bar =
         Bar::resumed(&first.name, "steps", steps(first, first.episodes_done), steps(first, first.episodes));
@@ -122,12 +123,16 @@ async fn watch(store: &Store, first: &Progress, others_work: bool) -> anyhow::Re
                 bar.advance(steps(&progress, progress.episodes_done - shown));
                 shown = progress.episodes_done;
             }
-            Err(error) if error.is::<phasemill_services::store::DatabaseError>() => {
-                tracing::warn!("cannot reach Postgres: {error}")
+            Err(error) if is_passing(&error) => {
+                tracing::warn!("cannot reach Postgres: {error}");
+                // This starts a private server again, or else says why that cannot be done.
+                if !site.is_cluster() {
+                    site.join(Server::Postgres)?;
+                }
             }
             Err(error) => return Err(error),
         }
-        if others_work && quiet_since.elapsed() > Duration::from_secs(3) {
+        if site.is_cluster() && quiet_since.elapsed() > Duration::from_secs(3) {
             quiet_since = Instant::now();
             match store.capacity().await {
                 Ok(live) if live.coordinators == 0 => bar.note("waiting for a coordinator to start"),
@@ -139,29 +144,47 @@ async fn watch(store: &Store, first: &Progress, others_work: bool) -> anyhow::Re
     }
 }
 
-async fn follow(store: &Store, name: &str, own: Option<Own>, skipped: usize) -> anyhow::Result<()> {
+async fn follow(
+    site: &mut Site,
+    store: &Store,
+    name: &str,
+    own: Option<Own>,
+    skipped: usize,
+) -> anyhow::Result<()> {
     let (first, began) = (store.progress(name).await?, Instant::now());
     let quoted = shlex::try_quote(name)?;
     let advice = match own {
         Some(_) => format!("; what was stored is kept, and `phasemill resume {quoted}` goes on from there"),
         None => format!("; the run goes on, and `phasemill wait {quoted}` follows it"),
     };
-    let others_work = own.is_none();
     let end = async {
         tokio::select! {
             biased;
-            stopped = interruption() => stopped.and(Err(Interrupted(advice).into())),
-            last = watch(store, &first, others_work) => last,
+            stopped = interruption() => stopped.and(Err(Interrupted(advice.clone()).into())),
+            last = watch(site, store, &first) => last,
         }
     };
     let (coordinator, workers) = own.map(|own| (own.coordinator, own.workers)).unzip();
-    let last = Workforce { coordinator, workers, broker: None, only: Some(first.key) }
-        .work_until(store, end)
-        .await?;
-    if let Some(error) = &last.error {
-        bail!(
-            "the run is parked, because a job keeps failing: {error}\nMend that, and `phasemill resume {quoted}` goes on."
-        );
+    let last =
+        Workforce { coordinator, workers, broker: None, only: Some(first.key) }.work_until(store, end).await;
+    let last = match last {
+        Err(error) if !error.is::<Interrupted>() && !error.is::<NoSuchRun>() => {
+            return Err(anyhow!("{error:#}{advice}"));
+        }
+        last => last?,
+    };
+    match &*last.status {
+        "parked" => bail!(
+            "the run is parked after {} of {} episodes: {}\nMend that, and `phasemill resume {quoted}` goes on.",
+            last.episodes_done,
+            last.episodes,
+            last.error.unwrap_or_default()
+        ),
+        "cancelled" => bail!("the run was cancelled; `phasemill resume {quoted}` goes on with it"),
+        "deleting" => {
+            bail!("the run is being deleted; if that was interrupted, repeat `phasemill delete {quoted}`")
+        }
+        _ => {}
     }
     summary::print(store, &last, last.steps_done - first.steps_done, began.elapsed(), skipped).await
 }

@@ -86,10 +86,10 @@ fn configure(directory: &Directory, port: u16) -> Result<()> {
     directory.write("files/rabbitmq.config", &config)
 }
 
-/// The broker's own script. The one on PATH is often a wrapper that moves to a system instance's
-/// directory; conda-forge's is a link to such a wrapper, which lies beside the real script.
+/// The broker's own script, from PATH or else from Debian's package. The one on PATH is often a link to a
+/// wrapper that moves to a system instance's directory, and that lies beside the real script.
 fn start_script() -> Result<PathBuf> {
-    let found = find("/usr/lib/rabbitmq/bin/rabbitmq-server").or_else(|_| find("rabbitmq-server"))?;
+    let found = find("rabbitmq-server").or_else(|_| find("/usr/lib/rabbitmq/bin/rabbitmq-server"))?;
     let beside = found.canonicalize()?.with_file_name("rabbitmq-server");
     Ok(if beside.exists() { beside } else { found })
 }

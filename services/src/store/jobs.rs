@@ -7,14 +7,12 @@ use phasemill_schema::config::RunConfig;
 use phasemill_schema::id::ProgramId;
 use sqlx::types::Uuid;
 
+use super::repair::SUSPICIOUS_DEATHS;
 use super::rows::Place;
 use super::{LEASE, ProcessId, RunKey, Store};
 
-/// How long a published job may go unclaimed before it is taken for lost.
-const UNCLAIMED: Duration = Duration::from_secs(20);
-
-/// How many errors of one job park its run.
-const MOST_ERRORS: i32 = 4;
+/// How long a message may take to reach a worker that is free, and be claimed.
+pub(super) const UNCLAIMED: Duration = Duration::from_secs(2);
 
 /// A run that this coordinator holds.
 #[derive(sqlx::FromRow)]
@@ -27,6 +25,10 @@ pub struct Lease {
     /// The instructions of all the run's programs.
     #[sqlx(try_from = "i64")]
     pub ir_count: u64,
+    /// How long its stored jobs have kept a core, and the recent mean of that.
+    pub core_seconds: f64,
+    pub job_seconds: Option<f64>,
+    /// Its jobs that are neither stored nor parked.
     #[sqlx(try_from = "i64")]
     pub in_flight: usize,
 }
@@ -51,6 +53,8 @@ pub struct Slice {
 #[derive(sqlx::FromRow)]
 pub struct Pending {
     pub id: i64,
+    pub run: RunKey,
+    pub run_name: String,
     pub program: String,
     #[sqlx(try_from = "i32")]
     pub first_episode: u32,
@@ -65,11 +69,12 @@ pub struct Claim {
     pub job: Pending,
     #[sqlx(flatten)]
     pub(super) place: Place,
-    pub run_name: String,
     pub(super) content: Uuid,
     pub(super) start_state: Uuid,
     #[sqlx(json)]
     pub config: RunConfig,
+    /// It is one episode, and may be what has been killing workers.
+    pub suspect: bool,
 }
 
 impl Pending {
@@ -129,42 +134,28 @@ impl Store {
         Ok(query.fetch_all(&self.pool).await?)
     }
 
-    /// The jobs whose message or worker seems lost. They are not returned again for a while.
-    pub async fn overdue_jobs(&self, run: RunKey) -> anyhow::Result<Vec<Pending>> {
-        Ok(sqlx::query_as(sql!("overdue_jobs")).bind(run).bind(UNCLAIMED).fetch_all(&self.pool).await?)
-    }
-
-    /// There is no claim on a job that is done, or that a live worker has.
+    /// There is no claim on a job that is done, or that a worker has.
     pub async fn claim(&self, job: i64, worker: ProcessId) -> anyhow::Result<Option<Claim>> {
         let query = sqlx::query_as(sql!("claim_job"))
             .bind(job)
             .bind(worker)
             .bind(LEASE)
             .bind(self.toolchain.to_string());
-        Ok(query.fetch_optional(&self.pool).await?)
+        Ok(query.bind(SUSPICIOUS_DEATHS).fetch_optional(&self.pool).await?)
     }
 
-    /// Keeps the job from being published again, for as long as the future is polled.
-    pub async fn hold(&self, claim: &Claim, worker: ProcessId) -> ! {
+    /// Keeps the job from being published again. Returns once nobody wants it: it has been stored, split or
+    /// parked, or its run has stopped.
+    pub async fn hold(&self, claim: &Claim, worker: ProcessId) {
         loop {
-            tokio::time::sleep(LEASE / 3).await;
-            let query = sqlx::query("UPDATE store.job SET worker = $2, due_at = now() + $3 WHERE id = $1");
-            if let Err(error) = query.bind(claim.job.id).bind(worker).bind(LEASE).execute(&self.pool).await {
-                tracing::warn!(%error, "cannot renew the hold on a job");
+            tokio::time::sleep(LEASE / 4).await;
+            let query = sqlx::query(sql!("hold_job")).bind(claim.job.id).bind(worker).bind(LEASE);
+            match tokio::time::timeout(LEASE, query.execute(&self.pool)).await {
+                Ok(Ok(held)) if held.rows_affected() == 0 => return,
+                Ok(Ok(_)) => {}
+                Ok(Err(error)) => tracing::warn!(%error, "cannot renew the hold on a job"),
+                Err(_) => tracing::warn!("cannot renew the hold on a job in time"),
             }
         }
-    }
-
-    /// Gives a job back after an error of this machine.
-    pub async fn fail(&self, claim: &Claim, worker: ProcessId, error: &str) -> anyhow::Result<()> {
-        let error = format!("{}: {}", claim.job.program, error.replace('\0', ""));
-        sqlx::query(sql!("fail_job"))
-            .bind(claim.job.id)
-            .bind(worker)
-            .bind(error)
-            .bind(MOST_ERRORS)
-            .execute(&self.pool)
-            .await?;
-        Ok(())
     }
 }

@@ -7,6 +7,7 @@ macro_rules! sql {
     };
 }
 
+mod delete;
 mod jobs;
 mod migrate;
 mod precedent;
@@ -14,9 +15,12 @@ mod processes;
 mod programs;
 mod query;
 mod record;
+mod repair;
 mod rows;
 mod runs;
+mod sample;
 mod states;
+mod trouble;
 
 use std::time::Duration;
 
@@ -28,14 +32,16 @@ pub use processes::{Capacity, ProcessId, Role};
 pub use programs::Member;
 pub use query::{Column, Piece};
 pub use record::{BaselineCosts, stored_bytes};
-pub use runs::{Best, Progress, RunKey};
+pub use runs::{Best, NoSuchRun, Progress, RunKey};
+pub use sample::{Drawn, StoredEpisode};
 pub use sqlx::Error as DatabaseError;
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
 use sqlx::{ConnectOptions, Connection, PgPool};
 pub use states::Recipe;
+pub use trouble::{is_disk_full, is_passing, persistently};
 
 /// How long a process keeps a run or a job without renewing its hold.
-pub const LEASE: Duration = Duration::from_secs(15);
+pub const LEASE: Duration = Duration::from_secs(8);
 
 /// Notified whenever a run is created or makes progress.
 const CHANNEL: &str = "phasemill";
@@ -59,7 +65,9 @@ impl Store {
             .with_context(|| format!("cannot connect to Postgres at {place}"))?
             .close()
             .await?;
-        Ok(Self { pool: PgPoolOptions::new().max_connections(8).connect_lazy_with(options), toolchain })
+        // The pool's pauses between tries grow to a fifth of this timeout.
+        let pool = PgPoolOptions::new().max_connections(8).acquire_timeout(LEASE);
+        Ok(Self { pool: pool.connect_lazy_with(options), toolchain })
     }
 
     pub fn toolchain(&self) -> &Toolchain {

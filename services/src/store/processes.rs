@@ -36,16 +36,18 @@ impl Store {
         };
         loop {
             let announce = sqlx::query(sql!("announce")).bind(id).bind(role).bind(self.toolchain.to_string());
-            if let Err(error) = announce.bind(cores).bind(LEASE).execute(&self.pool).await {
+            let announced = tokio::time::timeout(LEASE, announce.bind(cores).bind(LEASE).execute(&self.pool));
+            if let Err(error) = async { anyhow::Ok(announced.await??) }.await {
                 tracing::warn!(%error, "cannot reach Postgres");
             }
-            tokio::time::sleep(LEASE / 3).await;
+            tokio::time::sleep(LEASE / 4).await;
         }
     }
 
     /// Takes a process off the list, and hands on the runs and jobs that it holds.
     pub async fn retire(&self, id: ProcessId) -> anyhow::Result<()> {
-        let jobs = "UPDATE store.job SET worker = NULL, due_at = now() WHERE worker = $1";
+        let jobs =
+            "UPDATE store.job SET worker = NULL, published_at = NULL, due_at = now() WHERE worker = $1";
         for statement in [jobs, sql!("release_leases"), "DELETE FROM store.process WHERE id = $1"] {
             sqlx::query(statement).bind(id).execute(&self.pool).await?;
         }

@@ -1,6 +1,7 @@
 //! Stores a job's results, once.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use anyhow::Context;
 use phasemill_schema::id::{CodeId, StateId};
@@ -13,7 +14,9 @@ use super::rows::{EpisodeRow, Place, StateRow, TimingRow};
 use super::{CHANNEL, Claim, RunKey, Store};
 
 /// Starts a transaction in which states are found by index, however small the planner thinks the table is.
-pub(super) const BEGIN: &str = "BEGIN; SET LOCAL enable_seqscan = off; SET LOCAL jit = off";
+/// Postgres ends it if its worker freezes, since its locks would hold up the whole run.
+pub(super) const BEGIN: &str = "BEGIN; SET LOCAL enable_seqscan = off; SET LOCAL jit = off; \
+                                SET LOCAL idle_in_transaction_session_timeout = '8s'";
 
 /// The costs after the stock pipelines, where they are known.
 #[derive(Clone, Copy, Default, sqlx::FromRow)]
@@ -139,6 +142,7 @@ impl Store {
         let start_nanoseconds = query
             .bind(scale.unwrap_or(first.start_nanoseconds as i64))
             .bind(rows)
+            .bind(claim.job.id)
             .fetch_one(&self.pool)
             .await?;
         let shared = self.timings(claim.place, &codes, start_nanoseconds).await?;
@@ -148,14 +152,16 @@ impl Store {
         Ok(())
     }
 
-    /// Stores the results of all of a job's `episodes`, unless some worker already has.
+    /// Stores the results of all of a job's `episodes`, which took `spent`, and returns the number of steps.
+    /// It stores nothing if some worker already has, or if the run has been stopped.
     pub async fn record(
         &self,
         claim: &Claim,
         episodes: &[Episode],
         report: &Report,
         baselines: BaselineCosts,
-    ) -> anyhow::Result<()> {
+        spent: Duration,
+    ) -> anyhow::Result<Option<u64>> {
         let rows = Rows::new(
             claim.place,
             claim.config.reward,
@@ -170,7 +176,7 @@ impl Store {
         let mut transaction = self.pool.begin_with(BEGIN).await?;
         let job = sqlx::query("DELETE FROM store.job WHERE id = $1").bind(claim.job.id);
         if job.execute(&mut *transaction).await?.rows_affected() == 0 {
-            return Ok(());
+            return Ok(None);
         }
         // Rows that other jobs also write come last, and always in this order: the program, then the
         // run. So locks are held briefly, and cannot form a cycle.
@@ -186,16 +192,21 @@ impl Store {
                 .bind(best_cost)
                 .bind(best_actions),
             sqlx::query(sql!("record_states")).bind(rows.states),
-            sqlx::query(sql!("record_progress"))
-                .bind(claim.place.run)
-                .bind(episodes.len() as i64)
-                .bind(steps as i64)
-                .bind(failures as i64)
-                .bind(CHANNEL),
         ];
         for statement in statements {
             statement.execute(&mut *transaction).await?;
         }
-        Ok(transaction.commit().await?)
+        let progress = sqlx::query(sql!("record_progress"))
+            .bind(claim.place.run)
+            .bind(episodes.len() as i64)
+            .bind(steps as i64)
+            .bind(failures as i64)
+            .bind(CHANNEL)
+            .bind(spent.as_secs_f64());
+        if progress.fetch_optional(&mut *transaction).await?.is_none() {
+            return Ok(None);
+        }
+        transaction.commit().await?;
+        Ok(Some(steps as u64))
     }
 }
