@@ -10,3 +10,4 @@ FROM (
     FOR UPDATE SKIP LOCKED
 ) AS dead
 WHERE j.id = dead.id
+RETURNING j.id, (SELECT name FROM store.run WHERE key = j.run), j.error, j.parked

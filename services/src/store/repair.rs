@@ -63,8 +63,17 @@ impl Store {
         queue_is_empty: bool,
         most: usize,
     ) -> anyhow::Result<Vec<Pending>> {
+        let reclaim =
+            sqlx::query_as(sql!("reclaim_jobs")).bind(runs).bind(SUSPICIOUS_DEATHS).bind(MOST_DEATHS);
+        let reclaimed: Vec<(i64, String, String, bool)> = reclaim.fetch_all(&self.pool).await?;
+        for (job, run, reason, parked) in reclaimed {
+            let _span = tracing::error_span!("job", run, job).entered();
+            match parked {
+                true => tracing::error!("parked: {reason}"),
+                false => tracing::info!("taken back from a worker that is gone or has lost its engine"),
+            }
+        }
         let statements = [
-            sqlx::query(sql!("reclaim_jobs")).bind(runs).bind(SUSPICIOUS_DEATHS).bind(MOST_DEATHS),
             sqlx::query(sql!("split_jobs")).bind(runs).bind(SUSPICIOUS_DEATHS).bind(PIECES),
             sqlx::query(sql!("park_runs")).bind(runs).bind(MOST_PARKED).bind(CHANNEL),
             sqlx::query(sql!("lost_jobs")).bind(runs).bind(queue_is_empty).bind(UNCLAIMED),
