@@ -1,18 +1,30 @@
 -- Removes some of a run's programs, and with them each name and content that no other run and no corpus has.
+-- The arrays keep every search on its index.
 WITH gone AS (
     DELETE FROM store.run_program
-    WHERE run = $1 AND position < (SELECT min(position) + $2 FROM store.run_program WHERE run = $1)
-    RETURNING position, name, content
-), kept AS (
-    SELECT name, content FROM store.run_program p
-    WHERE content IN (SELECT content FROM gone) AND NOT (run = $1 AND position IN (SELECT position FROM gone))
-    UNION
-    SELECT name, content FROM store.program JOIN store.corpus_member USING (name, content)
-    WHERE content IN (SELECT content FROM gone)
+    WHERE run = $1 AND position = ANY (ARRAY(SELECT position FROM store.run_program WHERE run = $1 ORDER BY 1 LIMIT $2))
+    RETURNING position, content
+), unused AS (
+    SELECT name, content FROM store.program p
+    WHERE content = ANY (ARRAY(SELECT content FROM gone))
+      AND NOT EXISTS (SELECT FROM store.corpus_member m WHERE (m.name, m.content) = (p.name, p.content) OFFSET 0)
+      AND NOT EXISTS (
+          SELECT FROM store.run_program other
+          WHERE (other.content, other.name) = (p.content, p.name)
+            AND NOT (run = $1 AND position = ANY (ARRAY(SELECT position FROM gone)))
+          OFFSET 0
+      )
 ), names AS (
-    DELETE FROM store.program p
-    WHERE content IN (SELECT content FROM gone) AND (name, content) NOT IN (SELECT name, content FROM kept)
+    DELETE FROM store.program
+    WHERE content = ANY (ARRAY(SELECT content FROM unused)) AND (name, content) IN (TABLE unused)
 ), contents AS (
-    DELETE FROM store.content WHERE id IN (SELECT content FROM gone EXCEPT SELECT content FROM kept)
+    DELETE FROM store.content c
+    WHERE id = ANY (ARRAY(SELECT content FROM gone))
+      AND NOT EXISTS (SELECT FROM store.program WHERE content = c.id AND (name, content) NOT IN (TABLE unused) OFFSET 0)
+      AND NOT EXISTS (
+          SELECT FROM store.run_program
+          WHERE content = c.id AND NOT (run = $1 AND position = ANY (ARRAY(SELECT position FROM gone)))
+          OFFSET 0
+      )
 )
 SELECT count(*) FROM gone
