@@ -99,7 +99,7 @@ impl Meter {
             vacant => vacant.insert(Executor::checked(&self.program, self.measure.limits)?),
         };
         watch.attempt(build(state), || executor.load(state.module()?))?;
-        Ok(Some(executor.run(|_| None, self.measure.wants(Observation::FunctionProfile))?.counts))
+        Ok(Some(executor.run(self.measure.wants(Observation::FunctionProfile))?.counts))
     }
 
     /// The object file that `text-size` is measured on.

@@ -62,7 +62,7 @@ impl Trial<'_> {
 
     fn run(&self, hot_functions: &[String]) -> anyhow::Result<(Executor, Run)> {
         let mut executor = self.build_in_full(hot_functions)?;
-        let run = executor.run(|_| None, true)?;
+        let run = executor.run(true)?;
         Ok((executor, run))
     }
 
@@ -74,7 +74,7 @@ impl Trial<'_> {
         );
         let mut executor =
             self.build(module, &[], GLIMPSE.min(Duration::from_secs_f64(self.limits.run_seconds)))?;
-        match executor.run(|_| None, true) {
+        match executor.run(true) {
             Err(error)
                 if error
                     .downcast_ref()
@@ -117,7 +117,7 @@ pub fn reference(
     executor.launcher.shift_stack();
     let agrees =
         |run: &Run| (&run.outcome.behaviour, &run.counts) == (&first.outcome.behaviour, &first.counts);
-    let shifted = verdict(executor.run(|_| None, true))?.ok().filter(agrees);
+    let shifted = verdict(executor.run(true))?.ok().filter(agrees);
     // The stack's place is the same for every worker, so a program that notices it gets two more runs.
     let sees_stack = shifted.is_none();
     let second = match shifted {

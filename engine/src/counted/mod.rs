@@ -10,6 +10,7 @@ mod graph;
 mod plan;
 mod symbols;
 
+use std::collections::hash_map::Entry;
 use std::ffi::CStr;
 use std::ops::Range;
 
@@ -17,6 +18,7 @@ use anyhow::Context;
 use compiler::Compiler;
 pub use counts::Counts;
 use phasemill_schema::config::Limits;
+use phasemill_schema::id::digest;
 use phasemill_schema::outcome::{Failure, Status};
 use phasemill_schema::program::Program;
 use plan::Plan;
@@ -39,6 +41,8 @@ pub struct Executor {
     counters_used: usize,
     unwinds: bool,
     listing: Listing,
+    /// The counters after each run, by the addresses of its bodies.
+    runs: FxHashMap<u128, Box<[u64]>>,
 }
 
 /// One of the module's definitions.
@@ -80,6 +84,28 @@ pub struct Run {
     pub counts: Counts,
 }
 
+impl Code {
+    fn counters(&self) -> Range<usize> {
+        self.first_counter..self.first_counter + self.plan.counters()
+    }
+}
+
+/// Runs `bodies`, one for each of `functions`, and returns their counters end to end.
+fn launch(launcher: &mut Launcher, functions: &[Function], bodies: &[Option<&Code>]) -> anyhow::Result<(Outcome, Box<[u64]>)> {
+    for (function, code) in functions.iter().zip(bodies).filter_map(|(function, code)| Some((function, (*code)?))) {
+        function.stub.into_iter().for_each(|stub| launcher.linker.point(stub, code.address));
+        launcher.linker.sandbox.counters()[code.counters()].fill(0);
+    }
+    let outcome = launcher.run(&bodies.iter().flatten().filter_map(|code| code.unwind_table).collect::<Vec<_>>())?;
+    let counters = &*launcher.linker.sandbox.counters();
+    Ok((outcome, bodies.iter().flatten().flat_map(|code| &counters[code.counters()]).copied().collect()))
+}
+
+fn tally(functions: &[Function], bodies: &[Option<&Code>], mut counters: &[u64], by_function: bool) -> Counts {
+    let counted = bodies.iter().map(|code| Some((&(*code)?.plan, counters.split_off(..(*code)?.plan.counters())?)));
+    Counts::tally(functions.iter().map(|function| &*function.name).zip(counted), by_function)
+}
+
 impl Executor {
     pub fn new(launcher: Launcher, hot_functions: Vec<String>) -> Self {
         Self {
@@ -90,6 +116,7 @@ impl Executor {
             counters_used: 0,
             unwinds: false,
             listing: Listing::default(),
+            runs: FxHashMap::default(),
         }
     }
 
@@ -165,6 +192,7 @@ impl Executor {
             is_cxx(module) || module.definitions().any(|function| function.personality().is_some());
         self.counters_used = 1;
         self.functions.clear();
+        self.runs.clear();
         let symbols = Symbols::new(module, &mut self.launcher)?;
         let linker = &mut self.launcher.linker;
         linker.define(COUNTERS.to_bytes(), layout::COUNTERS.start);
@@ -222,29 +250,28 @@ impl Executor {
         Ok(self.launcher.finish(&variables, self.functions.len())?)
     }
 
-    /// Runs the loaded program, with the body that `choose` gives for a definition in place of its own.
-    pub fn run<'a>(
+    /// Runs the loaded program.
+    pub fn run(&mut self, by_function: bool) -> anyhow::Result<Run> {
+        let bodies: Vec<_> = self.functions.iter().map(|function| function.code.as_ref()).collect();
+        let (outcome, counters) = launch(&mut self.launcher, &self.functions, &bodies)?;
+        Ok(Run { outcome, counts: tally(&self.functions, &bodies, &counters, by_function) })
+    }
+
+    /// What the loaded program does with the body that `choose` gives for a definition in place of its own.
+    /// Bodies that share their code share a run too.
+    pub fn count<'a>(
         &mut self,
         choose: impl Fn(usize) -> Option<&'a Code>,
         by_function: bool,
-    ) -> anyhow::Result<Run> {
+    ) -> anyhow::Result<Counts> {
         let bodies: Vec<_> =
             (0..).zip(&self.functions).map(|(place, own)| choose(place).or(own.code.as_ref())).collect();
-        for (stub, code) in
-            self.functions.iter().zip(&bodies).filter_map(|(function, code)| function.stub.zip(*code))
-        {
-            self.launcher.linker.point(stub, code.address);
-        }
-        self.launcher.linker.sandbox.counters()[..self.counters_used].fill(0);
-        let outcome =
-            self.launcher.run(&bodies.iter().filter_map(|code| (*code)?.unwind_table).collect::<Vec<_>>())?;
-
-        let counters = &*self.launcher.linker.sandbox.counters();
-        let counted = bodies.into_iter().map(|code| {
-            code.map(|code| (&code.plan, &counters[code.first_counter..][..code.plan.counters()]))
-        });
-        let names = self.functions.iter().map(|function| &*function.name);
-        Ok(Run { outcome, counts: Counts::tally(names.zip(counted), by_function) })
+        let key = digest(bodies.iter().flatten().map(|code| code.address.to_le_bytes()));
+        let counters = match self.runs.entry(key) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(launch(&mut self.launcher, &self.functions, &bodies)?.1),
+        };
+        Ok(tally(&self.functions, &bodies, counters, by_function))
     }
 
     /// For each block of a loaded definition, whether the last run never entered it.

@@ -116,11 +116,11 @@ impl Assembler {
             return Ok(None);
         }
         let choose = |place: usize| functions[place][parts.bodies[place]].code.as_ref();
-        let run = verdict(executor.run(choose, self.measure.wants(Observation::FunctionProfile)))?;
+        let run = verdict(executor.count(choose, self.measure.wants(Observation::FunctionProfile)))?;
         // A function that was never called at the start stands in with its start body, so it must not run.
         let as_expected =
             |counts: &Counts| functions.iter().zip(&counts.ran).all(|(function, ran)| function.runs || !ran);
-        Ok(run.ok().map(|run| run.counts).filter(as_expected))
+        Ok(run.ok().filter(as_expected))
     }
 
     fn measure(

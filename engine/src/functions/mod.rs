@@ -92,7 +92,7 @@ impl Functions {
             if measure.runs_program() {
                 let mut executor = Executor::checked(program, measure.limits)?;
                 executor.load(read()?)?;
-                let ran = executor.run(|_| None, false)?.counts.ran;
+                let ran = executor.run(false)?.counts.ran;
                 // Less code makes for smaller stack frames, which must make no difference to the program.
                 let may_prune = program.standing.reference().is_some_and(|reference| !reference.sees_stack);
                 for (function, ran) in functions.iter_mut().zip(ran) {
