@@ -72,9 +72,8 @@ impl Scratch {
         Ok(())
     }
 
-    /// Cleans up after a run. Returns a digest of the files that it left, or `None` if they pass `limit`.
-    pub fn collect(&self, limit: u64) -> io::Result<Option<u128>> {
-        let entries: Vec<_> = self.entries().collect();
+    /// Whether it holds the inputs, untouched, and nothing else.
+    pub fn is_clean(&self) -> bool {
         let untouched = |path: &PathBuf, metadata: &fs::Metadata| match metadata.is_dir() {
             true => self.inputs.keys().any(|input| input.starts_with(path) && input != path),
             false => {
@@ -82,10 +81,18 @@ impl Scratch {
                     && self.inputs.get(path).is_some_and(|content| content.len() as u64 == metadata.len())
             }
         };
-        if entries.len() == self.clean.0 && entries.iter().all(|(path, metadata)| untouched(path, metadata)) {
+        let count = self
+            .entries()
+            .try_fold(0, |count, (path, metadata)| untouched(&path, &metadata).then_some(count + 1));
+        count == Some(self.clean.0)
+    }
+
+    /// Cleans up after a run. Returns a digest of the files that it left, or `None` if they pass `limit`.
+    pub fn collect(&self, limit: u64) -> io::Result<Option<u128>> {
+        if self.is_clean() {
             return Ok(Some(0));
         }
-        let files = entries.into_iter().flat_map(|(path, _)| {
+        let files = self.entries().flat_map(|(path, _)| {
             let content = fs::read(self.path().join(&path)).unwrap_or_default();
             [path.into_os_string().into_encoded_bytes(), content]
         });
