@@ -86,3 +86,17 @@ fn an_emitted_object_has_the_measured_size_and_links() {
     home.tool("gcc bundled/stack-vm.c -o plain");
     assert_eq!(home.tool("./emitted"), home.tool("./plain"));
 }
+
+#[test]
+fn one_programs_stack_alignment_does_not_reach_the_next() {
+    let home = Home::new();
+    let body = "declare void @use(ptr)\ndefine void @f() {\n%slot = alloca i8\ncall void @use(ptr %slot)\nret void\n}\n";
+    home.write("in/plain.ll", body);
+    // Being the larger, it is evaluated first.
+    let flag = "!llvm.module.flags = !{!0}\n!0 = !{i32 1, !\"override-stack-alignment\", i32 256}";
+    home.write("in/aligned.ll", format!("{body}define void @g() {{\nret void\n}}\n{flag}"));
+    home.ok("run in --episodes 1 --reward text-size --workers 1");
+    for [program, cost] in home.sql("SELECT program, start_cost FROM run_programs") {
+        assert_eq!(home.eval(&format!("in/{program}.ll --observe text-size"))["text_size"].to_string(), cost);
+    }
+}

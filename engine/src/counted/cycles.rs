@@ -236,7 +236,9 @@ fn repeated(listing: &Listing) -> Vec<bool> {
 /// For each instruction, what it is charged and how many times.
 pub fn charges(listing: &Listing) -> Vec<(Charge, u64)> {
     let insts = listing.insts();
-    let live = listing.feeding((0..insts.len()).filter(|index| insts[*index].has_effects()), |index| insts[index].operands());
+    let live = listing.feeding((0..insts.len()).filter(|index| insts[*index].has_effects()), |index| {
+        insts[index].operands()
+    });
     let emitted = live.into_iter().zip(repeated(listing)).map(|(live, repeated)| live && !repeated);
     listing
         .insts()

@@ -58,7 +58,12 @@ fn may_not_return(listing: &Listing, inst: &Inst) -> bool {
 impl Graph {
     /// `unvisited` has a flag for each block, or is empty.
     pub fn of(listing: &Listing, unvisited: &[bool]) -> Self {
-        let mut graph = Self { nodes: vec![Range::default()], unvisited: vec![false], edges: Vec::new(), jumps: Vec::new() };
+        let mut graph = Self {
+            nodes: vec![Range::default()],
+            unvisited: vec![false],
+            edges: Vec::new(),
+            jumps: Vec::new(),
+        };
         graph.edges.push(Edge { from: OUTSIDE, to: 1, way: Way::Plain });
         let mut spans = Vec::new();
         for block in listing.blocks() {
@@ -134,7 +139,11 @@ impl Graph {
     /// A guess at each node's depth of loops, from the jumps that go backwards in the layout.
     fn depths(&self) -> Vec<i32> {
         let mut depths = vec![0; self.nodes.len() + 1];
-        for edge in self.edges_that_may_run().map(|edge| &self.edges[edge]).filter(|edge| edge.to != OUTSIDE && edge.to <= edge.from) {
+        for edge in self
+            .edges_that_may_run()
+            .map(|edge| &self.edges[edge])
+            .filter(|edge| edge.to != OUTSIDE && edge.to <= edge.from)
+        {
             depths[edge.to] += 1;
             depths[edge.from + 1] -= 1;
         }
@@ -185,12 +194,14 @@ impl Graph {
         counters: &Counters,
         first: usize,
     ) {
-        let block = |block: usize| locals[listing.first_block() + block].expect("a block that may run is copied");
+        let block =
+            |block: usize| locals[listing.first_block() + block].expect("a block that may run is copied");
         let anchor = |node: usize| {
             let is_head =
                 |index: &usize| matches!(listing.insts()[*index].opcode, Opcode::Phi | Opcode::LandingPad);
             let mut rest = self.nodes[node].clone().filter(|index| !is_head(index));
-            rest.find_map(|index| locals[listing.first_inst() + index]).expect("a node ends in a call or a terminator")
+            rest.find_map(|index| locals[listing.first_inst() + index])
+                .expect("a node ends in a call or a terminator")
         };
         let hosts = self.hosts();
         let mut chosen = vec![first + solver.counted.len(); self.edges.len()];
@@ -209,7 +220,9 @@ impl Graph {
         // edge, that also works for computed gotos and unwinding.
         for from in 0..listing.blocks().len() {
             for to in listing.successors(from) {
-                if let (Some((_, incoming)), Some(edge)) = (merges.get_mut(&to), self.jump(from, to).filter(|edge| self.may_run(*edge))) {
+                if let (Some((_, incoming)), Some(edge)) =
+                    (merges.get_mut(&to), self.jump(from, to).filter(|edge| self.may_run(*edge)))
+                {
                     incoming.push((block(from), chosen[edge]));
                 }
             }

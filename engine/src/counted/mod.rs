@@ -91,18 +91,31 @@ impl Code {
 }
 
 /// Runs `bodies`, one for each of `functions`, and returns their counters end to end.
-fn launch(launcher: &mut Launcher, functions: &[Function], bodies: &[Option<&Code>]) -> anyhow::Result<(Outcome, Box<[u64]>)> {
-    for (function, code) in functions.iter().zip(bodies).filter_map(|(function, code)| Some((function, (*code)?))) {
+fn launch(
+    launcher: &mut Launcher,
+    functions: &[Function],
+    bodies: &[Option<&Code>],
+) -> anyhow::Result<(Outcome, Box<[u64]>)> {
+    for (function, code) in
+        functions.iter().zip(bodies).filter_map(|(function, code)| Some((function, (*code)?)))
+    {
         function.stub.into_iter().for_each(|stub| launcher.linker.point(stub, code.address));
         launcher.linker.sandbox.counters()[code.counters()].fill(0);
     }
-    let outcome = launcher.run(&bodies.iter().flatten().filter_map(|code| code.unwind_table).collect::<Vec<_>>())?;
+    let outcome =
+        launcher.run(&bodies.iter().flatten().filter_map(|code| code.unwind_table).collect::<Vec<_>>())?;
     let counters = &*launcher.linker.sandbox.counters();
     Ok((outcome, bodies.iter().flatten().flat_map(|code| &counters[code.counters()]).copied().collect()))
 }
 
-fn tally(functions: &[Function], bodies: &[Option<&Code>], mut counters: &[u64], by_function: bool) -> Counts {
-    let counted = bodies.iter().map(|code| Some((&(*code)?.plan, counters.split_off(..(*code)?.plan.counters())?)));
+fn tally(
+    functions: &[Function],
+    bodies: &[Option<&Code>],
+    mut counters: &[u64],
+    by_function: bool,
+) -> Counts {
+    let counted =
+        bodies.iter().map(|code| Some((&(*code)?.plan, counters.split_off(..(*code)?.plan.counters())?)));
     Counts::tally(functions.iter().map(|function| &*function.name).zip(counted), by_function)
 }
 
@@ -127,16 +140,27 @@ impl Executor {
     }
 
     /// Adds counters to `locals`, the values of the source's body or of a copy, which live in `module`.
-    fn instrument(&mut self, source: Source, module: &Module, locals: &[Option<Value>]) -> Result<Code, Failure> {
+    fn instrument(
+        &mut self,
+        source: Source,
+        module: &Module,
+        locals: &[Option<Value>],
+    ) -> Result<Code, Failure> {
         let range = &mut self.functions[source.place].counters;
-        let plan = Plan::instrument(source.listing, source.unvisited, locals, &Counters::new(module, COUNTERS), |count| {
-            if count > range.len() {
-                *range = self.counters_used..self.counters_used + count + count / 2;
-                self.counters_used = range.end;
-            }
-            let first = (self.counters_used * 8 <= layout::COUNTERS.len()).then_some(range.start);
-            first.ok_or_else(|| Failure::new(Status::BuildFailed, "it has too many branches to count"))
-        })?;
+        let plan = Plan::instrument(
+            source.listing,
+            source.unvisited,
+            locals,
+            &Counters::new(module, COUNTERS),
+            |count| {
+                if count > range.len() {
+                    *range = self.counters_used..self.counters_used + count + count / 2;
+                    self.counters_used = range.end;
+                }
+                let first = (self.counters_used * 8 <= layout::COUNTERS.len()).then_some(range.start);
+                first.ok_or_else(|| Failure::new(Status::BuildFailed, "it has too many branches to count"))
+            },
+        )?;
         Ok(Code { address: 0, unwind_table: None, plan, first_counter: range.start })
     }
 
@@ -201,7 +225,14 @@ impl Executor {
                 (symbols.of(function), String::from_utf8_lossy(function.name()).into_owned());
             let stub = symbol.own.then(|| linker.add_stub()).transpose()?;
             stub.into_iter().for_each(|stub| linker.define(&symbol.name, stub));
-            self.functions.push(Function { name, size: 0, stub, code: None, counters: 0..0, linked: FxHashMap::default() });
+            self.functions.push(Function {
+                name,
+                size: 0,
+                stub,
+                code: None,
+                counters: 0..0,
+                linked: FxHashMap::default(),
+            });
         }
         Ok(symbols)
     }
@@ -227,7 +258,8 @@ impl Executor {
                 emptied.push(function);
             } else if function.blocks().any(Value::is_block_address_taken) {
                 // Variables may hold the addresses of its blocks, so it is compiled with them.
-                let code = self.instrument(source, &module, &listing.locals().map(Some).collect::<Vec<_>>())?;
+                let code =
+                    self.instrument(source, &module, &listing.locals().map(Some).collect::<Vec<_>>())?;
                 in_place.push((place, code, &symbols.of(function).name));
             } else {
                 let (code, copy, _) = self.extract(source)?;

@@ -28,6 +28,8 @@ struct Term {
 pub struct Plan {
     solver: Solver,
     terms: Vec<Term>,
+    /// While it is being made: for each total, the place of its latest term, which the next may join.
+    latest: Vec<u32>,
     /// How many calls have a counter for their bytes. Those counters follow the solver's.
     sized_calls: usize,
     /// The second edge of each two-way branch. The first is just before it.
@@ -112,12 +114,15 @@ impl Plan {
         let graph = Graph::of(listing, unvisited);
         let mut plan = Self {
             solver: graph.solver(),
-            terms: Vec::with_capacity(4 * listing.insts().len()),
+            terms: Vec::new(),
+            latest: vec![0; CYCLES + 1],
             sized_calls: 0,
             forks: Vec::new(),
         };
         let sized_calls = plan.add_instructions(listing, &graph);
         plan.add_jumps(listing, &graph);
+        plan.latest = Vec::new();
+        plan.terms.shrink_to_fit();
 
         let first = allocate(plan.counters())?;
         graph.instrument(&plan.solver, listing, locals, counters, first);
@@ -129,8 +134,17 @@ impl Plan {
     }
 
     fn add(&mut self, count: usize, total: u16, mut weight: u64) {
+        let latest = &mut self.latest[usize::from(total)];
+        if let Some(term) = self.terms.get_mut(*latest as usize)
+            && (term.count, term.total) == (count as u32, total)
+            && let Ok(sum) = u16::try_from(u64::from(term.weight) + weight)
+        {
+            term.weight = sum;
+            return;
+        }
         while weight > 0 {
             let part = weight.min(u16::MAX.into());
+            *latest = self.terms.len() as u32;
             self.terms.push(Term { count: count as u32, weight: part as u16, total });
             weight -= part;
         }

@@ -23,7 +23,8 @@ impl Listing {
         visited().for_each(|block| locals[first_block + block] = into.append_block());
         for block in visited().flat_map(|block| self.successors(block)) {
             if locals[first_block + block] == into {
-                let first = self.insts()[self.blocks()[block].clone()].iter().find(|inst| inst.opcode != Opcode::Phi);
+                let first =
+                    self.insts()[self.blocks()[block].clone()].iter().find(|inst| inst.opcode != Opcode::Phi);
                 let pad = first.filter(|inst| inst.opcode == Opcode::LandingPad).map(|pad| pad.ty);
                 locals[first_block + block] = into.append_block();
                 llvm!(ffi::pm_append_trap(locals[first_block + block], pad));
@@ -39,8 +40,11 @@ impl Listing {
                 _ => Some((entry, None)),
             })
         };
-        let insts = || visited().flat_map(|block| self.blocks()[block].clone().map(move |index| (block, index)));
-        let roots = insts().map(|(_, index)| index).filter(|index| unvisited.is_empty() || self.insts()[*index].has_effects());
+        let insts =
+            || visited().flat_map(|block| self.blocks()[block].clone().map(move |index| (block, index)));
+        let roots = insts()
+            .map(|(_, index)| index)
+            .filter(|index| unvisited.is_empty() || self.insts()[*index].has_effects());
         let needed = self.feeding(roots, |index| operands(index).map(|(entry, _)| entry));
         for (block, index) in insts().filter(|(_, index)| needed[*index]) {
             let (inst, block) = (&self.insts()[index], locals[first_block + block]);
@@ -54,8 +58,12 @@ impl Listing {
             for (operand, (entry, from)) in operands(index).enumerate() {
                 let other = &self.entries()[entry];
                 let value = self.target(entry).map(|local| locals[local]).or_else(|| replace(other));
-                value.or(from.map(|_| other.value())).into_iter().for_each(|value| copy.set_operand(operand, value));
-                from.into_iter().for_each(|from| copy.set_incoming_block(operand, locals[first_block + from]));
+                value
+                    .or(from.map(|_| other.value()))
+                    .into_iter()
+                    .for_each(|value| copy.set_operand(operand, value));
+                from.into_iter()
+                    .for_each(|from| copy.set_incoming_block(operand, locals[first_block + from]));
             }
         }
         locals.into_iter().map(|local| Some(local).filter(|local| *local != into)).collect()
