@@ -16,7 +16,7 @@ pub fn episodes(config: &RunConfig, program: &str, numbers: impl Iterator<Item =
             let pick =
                 digest([&seed[..], &number.to_le_bytes(), &step.to_le_bytes()]) % choices.len() as u128;
             match config.policy {
-                Policy::Random => choices[pick as usize],
+                Policy::Random | Policy::Agent => choices[pick as usize],
                 Policy::NoRepeat => choices.remove(pick as usize),
             }
         });

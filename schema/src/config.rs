@@ -36,6 +36,8 @@ pub enum Policy {
     Random,
     /// Each step picks, uniformly, an action that the episode has not used.
     NoRepeat,
+    /// Clients open episodes and choose their actions, through SQL.
+    Agent,
 }
 
 /// How states are reached and measured.
