@@ -6,9 +6,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::OptionFuture;
-use phasemill_coordinator::Coordinator;
-use phasemill_services::queue::{Broker, Publisher};
+use futures::future::{OptionFuture, try_join};
+use phasemill_coordinator::{Coordinator, Dispatcher};
+use phasemill_services::queue::{Broker, Inbox, Publisher};
 use phasemill_services::store::{ProcessId, Role, RunKey, Store};
 use phasemill_worker::{Engine, Worker};
 use tokio::signal::unix::{SignalKind, signal};
@@ -25,7 +25,11 @@ pub struct Engines(pub Vec<Engine>);
 
 impl Engines {
     pub fn new(count: u16) -> Self {
-        Self((0..count).map(|_| Engine::default()).collect())
+        Self::of(count, Engine::default)
+    }
+
+    pub fn of(count: u16, make: fn() -> Engine) -> Self {
+        Self((0..count).map(|_| make()).collect())
     }
 
     pub async fn stop(&mut self) {
@@ -43,6 +47,20 @@ pub struct Workforce {
     pub only: Option<RunKey>,
 }
 
+/// Both ends of a queue, and the future that fills the inbox of a worker with `cores` from `broker`.
+fn queue(
+    broker: Option<&Broker>,
+    cores: Option<usize>,
+    home: Option<ProcessId>,
+) -> (Publisher, Inbox, impl Future) {
+    let (local_publisher, local_inbox) = Publisher::local();
+    let consumer =
+        broker.zip(cores).map(|(broker, cores)| broker.consume(cores as u16, home.map(ProcessId::number)));
+    let (inbox, relay) = consumer.unzip();
+    let publisher = broker.cloned().map_or(local_publisher, Publisher::through);
+    (publisher, inbox.unwrap_or(local_inbox), OptionFuture::from(relay))
+}
+
 impl Workforce {
     /// Works until `end` returns, and then hands on whatever is unfinished. If SIGTERM has come, the jobs in hand
     /// first get the grace period, which another signal cuts short.
@@ -54,15 +72,20 @@ impl Workforce {
         let mut terminate = signal(SignalKind::terminate())?;
         let Self { coordinator, mut workers, broker, only } = self;
         let cores = workers.as_ref().map(|(_, engines)| engines.0.len());
-        let (local_publisher, local_inbox) = Publisher::local();
         let worker = ProcessId::random();
+        let agents_broker = broker.as_ref().map(Broker::for_agents);
+        let (publisher, inbox, relay) = queue(broker.as_ref(), cores, None);
+        let (agents_publisher, agents_inbox, agents_relay) =
+            queue(agents_broker.as_ref(), cores, Some(worker));
+        // Their processes start only when an agent has a job.
+        let mut lanes = Engines::of(cores.filter(|_| only.is_none()).unwrap_or(0) as u16, Engine::for_agents);
         let listing = |id, role| async move {
             if only.is_none() { store.stay_listed(id, role).await } else { pending().await }
         };
 
         let coordinating = async {
             let Some(id) = coordinator else { return pending().await };
-            let publisher = broker.clone().map_or(local_publisher, Publisher::through);
+            let dispatcher = Dispatcher { store: store.clone(), publisher: agents_publisher, id };
             let coordinator = Coordinator {
                 store: store.clone(),
                 publisher,
@@ -73,14 +96,12 @@ impl Workforce {
             tokio::select! {
                 biased;
                 never = listing(id, Role::Coordinator) => never,
+                never = dispatcher.serve(), if only.is_none() => never,
                 never = coordinator.serve() => never,
             }
         };
-        let consumer = broker.as_ref().zip(cores).map(|(broker, cores)| broker.consume(cores as u16));
-        let (inbox, relay) = consumer.unzip();
-        let inbox = inbox.unwrap_or(local_inbox);
         // It lasts until the jobs have been handed on, so that nobody takes this worker for dead.
-        let mut relay = pin!(OptionFuture::from(relay).then(|_| pending()));
+        let mut relay = pin!(futures::future::join(relay, agents_relay).then(|_| pending()));
         let listed = async {
             let Some(cores) = cores else { return pending().await };
             listing(worker, Role::Worker { cores }).await
@@ -93,7 +114,7 @@ impl Workforce {
                 let serving = Worker::new(store.clone(), worker, settings.memory_mib());
                 tokio::select! {
                     () = &mut relay => unreachable!("a relay never ends"),
-                    result = serving.serve(&inbox, engines) => result,
+                    result = try_join(serving.serve_agents(&agents_inbox, &mut lanes.0), serving.serve(&inbox, engines)) => result.map(drop),
                 }
             });
             let (result, can_drain) = tokio::select! {
@@ -104,6 +125,7 @@ impl Workforce {
                 result = &mut working => (Err(result.expect_err("the inbox is open")), false),
             };
             inbox.close();
+            agents_inbox.close();
             if can_drain && terminate.recv().now_or_never().is_some() {
                 tracing::info!("finishing the jobs in hand, for up to {grace} s");
                 tokio::select! {
@@ -114,6 +136,7 @@ impl Workforce {
             result
         };
 
+        lanes.stop().await;
         if let Some((_, engines)) = &mut workers {
             engines.stop().await;
         }

@@ -3,6 +3,7 @@
 //! A coordinator keeps nothing that matters outside Postgres. If it dies, its leases run out and another
 //! carries on from the same place.
 
+mod agents;
 mod order;
 mod policy;
 mod shares;
@@ -11,6 +12,7 @@ mod slicing;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+pub use agents::Dispatcher;
 use anyhow::Context;
 use metrics::{counter, gauge};
 use phasemill_schema::config::RunConfig;
@@ -129,7 +131,7 @@ impl Coordinator {
     ) -> anyhow::Result<()> {
         for job in jobs {
             let episodes = order::episodes(&configs[&job.run], &job.program, job.ranks());
-            self.publisher.publish(Job { id: job.id, episodes }).await?;
+            self.publisher.publish(Job { id: job.id, episodes, ..Job::default() }).await?;
             tracing::error_span!("job", run = job.run_name, program = job.program, job = job.id)
                 .in_scope(|| tracing::info!("published"));
             counter!("phasemill_jobs_published_total").increment(1);

@@ -20,7 +20,7 @@ pub fn episodes(config: &RunConfig, program: &str, numbers: impl Iterator<Item =
                 Policy::NoRepeat => choices.remove(pick as usize),
             }
         });
-        Episode { number, actions: actions.collect() }
+        Episode::from_start(number, actions.collect())
     };
     numbers.map(episode).collect()
 }

@@ -28,6 +28,7 @@ pub fn costs(
         size,
         executed: counts(Observation::Executed).map(|counts| counts.executed),
         est_cycles: counts(Observation::EstCycles).map(|counts| counts.cycles),
+        function_cycles: counts(Observation::FunctionCycles).map(|counts| counts.function_cycles.clone()),
         ..Measurements::default()
     }
 }
@@ -89,7 +90,7 @@ impl Meter {
         &mut self,
         watch: &Watch,
         state: &State,
-        needs: [Observation; 2],
+        needs: &[Observation],
     ) -> anyhow::Result<Option<Counts>> {
         if !needs.iter().any(|need| self.measure.wants(*need)) {
             return Ok(None);
@@ -99,7 +100,7 @@ impl Meter {
             vacant => vacant.insert(Executor::checked(&self.program, self.measure.limits)?),
         };
         watch.attempt(build(state), || executor.load(state.module()?))?;
-        Ok(Some(executor.run(self.measure.wants(Observation::FunctionProfile))?.counts))
+        Ok(Some(executor.run(self.measure.is_by_function())?.counts))
     }
 
     /// The object file that `text-size` is measured on.
@@ -119,7 +120,11 @@ impl Meter {
     }
 
     pub fn costs(&mut self, watch: &Watch, state: &State) -> anyhow::Result<(Measurements, Option<Counts>)> {
-        let counts = self.counts(watch, state, [Observation::Executed, Observation::EstCycles])?;
+        let counts = self.counts(
+            watch,
+            state,
+            &[Observation::Executed, Observation::EstCycles, Observation::FunctionCycles],
+        )?;
         let size = self.measure.wants(Observation::TextSize);
         let size =
             size.then(|| watch.attempt(build(state), || self.sizer.module(state.module()?))).transpose()?;
@@ -137,7 +142,7 @@ impl Meter {
         counts: Option<Counts>,
     ) -> anyhow::Result<Measurements> {
         let counts = match counts {
-            None => self.counts(watch, state, [Observation::Profile, Observation::FunctionProfile])?,
+            None => self.counts(watch, state, &[Observation::Profile, Observation::FunctionProfile])?,
             known => known,
         };
         Ok(with_features(costs, &self.measure, &state.features, counts.as_ref()))

@@ -6,14 +6,15 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use anyhow::ensure;
 use phasemill_schema::action::Action;
 use phasemill_schema::activity::{Attempt, Stage};
 use phasemill_schema::config::Measure;
 use phasemill_schema::engine::{Format, Replay, ReplayStep, Replayed};
 use phasemill_schema::id::StateId;
-use phasemill_schema::job::Episode;
-use phasemill_schema::observation::Measurements;
-use phasemill_schema::outcome::{Failure, Patch, Report, Trace};
+use phasemill_schema::job::{Episode, Stride};
+use phasemill_schema::observation::{Measurements, Observation};
+use phasemill_schema::outcome::{Failure, Patch, Report, Status, Trace};
 use phasemill_schema::program::{Program, StartModule};
 use rustc_hash::FxHashMap;
 
@@ -35,6 +36,16 @@ struct Memo {
     /// By the state after the finish, which many states share.
     finished: FxHashMap<StateId, Measurements>,
     bytes: usize,
+}
+
+impl Memo {
+    fn keep(&mut self, state: State) -> Rc<State> {
+        let kept = self.states.entry(state.id).or_insert_with(|| {
+            self.bytes += state.bitcode.len();
+            Rc::new(state)
+        });
+        kept.clone()
+    }
 }
 
 pub struct Modules {
@@ -67,13 +78,7 @@ impl Modules {
                 false => state.apply_and_record(&self.meter.passes, action)?,
             })
         });
-        let step = verdict(step)?.map(|(next, patches)| {
-            let next = self.memo.states.entry(next.id).or_insert_with(|| {
-                self.memo.bytes += next.bitcode.len();
-                Rc::new(next)
-            });
-            (next.clone(), patches.into())
-        });
+        let step = verdict(step)?.map(|(next, patches)| (self.memo.keep(next), patches.into()));
         Ok(self.memo.steps.entry(key).or_insert(step).clone()?)
     }
 
@@ -88,7 +93,10 @@ impl Modules {
                 }
             },
         };
-        self.meter.features(watch, state, costs, counts)
+        let ir = self.meter.measure.wants(Observation::Ir).then(|| state.module()).transpose()?;
+        let ir = ir.map(|module| String::from_utf8_lossy(&module.text()).into_owned());
+        self.memo.bytes += ir.as_ref().map_or(0, String::len);
+        self.meter.features(watch, state, Measurements { ir, ..costs }, counts)
     }
 
     fn measure(&mut self, watch: &Watch, state: &State) -> anyhow::Result<Measurements> {
@@ -100,6 +108,27 @@ impl Modules {
         Ok(self.memo.measured.entry(state.id).or_insert(measured).clone()?)
     }
 
+    /// The state at the end of `past`, from the last one on the way that is remembered.
+    fn catch_up(&mut self, watch: &Watch, actions: &[Action], past: &[Stride]) -> anyhow::Result<Rc<State>> {
+        self.forget_if_due();
+        let mut known = (1..=past.len())
+            .rev()
+            .filter_map(|done| Some((done, self.memo.states.get(&past[done - 1].state)?)));
+        let (done, state) = known.next().unwrap_or((0, &self.start));
+        let mut state = state.clone();
+        for stride in &past[done..] {
+            let action = &actions[usize::from(stride.action)];
+            state = match action.deterministic {
+                true => self.step(watch, &state, stride.action, action)?.0,
+                false => self.memo.keep(state.restore(&stride.patches)?),
+            };
+            let detail =
+                || format!("{} did not repeat an earlier step, so it is not deterministic", action.name);
+            ensure!(state.id == stride.state, Failure::new(Status::PassCrash, detail()));
+        }
+        Ok(state)
+    }
+
     pub fn episode(
         &mut self,
         watch: &Watch,
@@ -108,7 +137,7 @@ impl Modules {
     ) -> anyhow::Result<Report> {
         let (mut report, mut trace) = (Report::default(), Trace::default());
         let mut walk = || {
-            let mut state = self.start.clone();
+            let mut state = self.catch_up(watch, actions, &episode.past)?;
             report.states.insert(state.id, self.measure(watch, &state)?);
             for (step, &number) in (1..).zip(&episode.actions) {
                 let (next, patches) = self.step(watch, &state, number, &actions[usize::from(number)])?;

@@ -9,9 +9,10 @@ use anyhow::Context;
 use phasemill_schema::action::{Action, CONSTPROP};
 use phasemill_schema::activity::Stage;
 use phasemill_schema::config::Measure;
-use phasemill_schema::engine::{Evaluation, Replay, Request, Response, Route};
+use phasemill_schema::engine::{Evaluation, Replay, Request, Response, Route, Slot};
 use phasemill_schema::program::Program;
 use phasemill_schema::wire;
+use rustc_hash::FxHashMap;
 
 use crate::functions::Functions;
 use crate::import;
@@ -29,12 +30,16 @@ struct Session {
     modules: Option<Modules>,
 }
 
+struct Open {
+    program: Arc<Program>,
+    /// The latest is last. Probing needs a second one beside the run's own.
+    sessions: Vec<Session>,
+}
+
 struct Server {
     output: File,
     watch: Watch,
-    program: Option<Arc<Program>>,
-    /// The latest is last. Probing needs a second one beside the run's own.
-    sessions: Vec<Session>,
+    slots: FxHashMap<Slot, Open>,
 }
 
 fn send(mut output: &File, response: &Response) -> io::Result<()> {
@@ -43,22 +48,18 @@ fn send(mut output: &File, response: &Response) -> io::Result<()> {
 }
 
 impl Server {
-    fn program(&self) -> anyhow::Result<Arc<Program>> {
-        self.program.clone().context("no program is open")
-    }
-
     fn evaluate(
         &mut self,
-        Evaluation { route, actions, episodes, measure, fatal }: Evaluation,
+        slot: Slot,
+        Evaluation { route, actions, episodes, stepwise, measure, fatal }: Evaluation,
     ) -> anyhow::Result<()> {
         self.watch.fatal = fatal;
-        let program = self.program()?;
+        let Open { program, sessions } = self.slots.get_mut(&slot).context("no program is open")?;
         // An error leaves no session behind, since it may have struck in the middle of a change.
-        let kept = self
-            .sessions
+        let kept = sessions
             .extract_if(.., |session| session.actions == actions && session.measure == measure)
             .next();
-        self.sessions.drain(..self.sessions.len().saturating_sub(1));
+        sessions.drain(..sessions.len().saturating_sub(1));
         let mut session = kept.unwrap_or(Session { actions, measure, functions: None, modules: None });
         match route {
             Route::Functions => {
@@ -66,14 +67,14 @@ impl Server {
                     Some(functions) => functions,
                     vacant => vacant.insert(Functions::new(
                         &self.watch,
-                        &program,
+                        program,
                         &session.actions,
                         &session.measure,
                     )?),
                 };
                 match functions
                     .as_mut()
-                    .map(|functions| functions.evaluate(&self.watch, &episodes))
+                    .map(|functions| functions.evaluate(&self.watch, &episodes, stepwise))
                     .transpose()?
                     .flatten()
                 {
@@ -85,7 +86,9 @@ impl Server {
             Route::Modules => {
                 let modules = match &mut session.modules {
                     Some(modules) => modules,
-                    vacant => vacant.insert(Modules::new(program, session.measure.clone(), Names::Discard)?),
+                    vacant => {
+                        vacant.insert(Modules::new(program.clone(), session.measure.clone(), Names::Discard)?)
+                    }
                 };
                 for episode in &episodes {
                     send(
@@ -95,14 +98,15 @@ impl Server {
                 }
             }
         }
-        self.sessions.push(session);
+        sessions.push(session);
         Ok(())
     }
 
-    fn replay(&mut self, replay: &Replay) -> anyhow::Result<Response> {
+    fn replay(&mut self, slot: Slot, replay: &Replay) -> anyhow::Result<Response> {
         self.watch.fatal = replay.fatal.clone();
+        let Open { program, .. } = self.slots.get(&slot).context("no program is open")?;
         let names = if replay.emit.is_some() { Names::Keep } else { Names::Discard };
-        let mut modules = Modules::new(self.program()?, replay.measure.clone(), names)?;
+        let mut modules = Modules::new(program.clone(), replay.measure.clone(), names)?;
         Ok(Response::Replayed(verdict(modules.replay(&self.watch, replay))?.map(Box::new)))
     }
 
@@ -113,13 +117,15 @@ impl Server {
             Request::Trial { bitcode, inputs, expected, limits, patient } => {
                 return trial::reference(&bitcode, &inputs, &expected, limits, patient).map(Response::Tried);
             }
-            Request::Replay(replay) => return self.replay(&replay),
+            Request::Replay(slot, replay) => return self.replay(slot, &replay),
             Request::Check(action) if action.pipeline == CONSTPROP => {}
             Request::Check(action) => {
                 Passes::default().check(&action.pipeline).map_err(anyhow::Error::msg)?
             }
-            Request::Open(program) => (self.sessions, self.program) = (Vec::new(), Some(program)),
-            Request::Evaluate(evaluation) => self.evaluate(evaluation)?,
+            Request::Open(slot, program) => {
+                _ = self.slots.insert(slot, Open { program, sessions: Vec::new() })
+            }
+            Request::Evaluate(slot, evaluation) => self.evaluate(slot, evaluation)?,
         }
         Ok(Response::Done)
     }
@@ -132,7 +138,7 @@ pub fn serve() -> anyhow::Result<()> {
     // Some passes print, so the conversation moves off standard output.
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdout(io::stderr())?;
-    let mut server = Server { output, watch: Watch::open()?, program: None, sessions: Vec::new() };
+    let mut server = Server { output, watch: Watch::open()?, slots: FxHashMap::default() };
     let mut length = [0; 4];
     while io::stdin().read_exact(&mut length).is_ok() {
         let mut bytes = vec![0; u32::from_le_bytes(length) as usize];

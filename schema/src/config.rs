@@ -128,7 +128,12 @@ impl Measure {
 
     /// Whether each state has to be put together as a module to be measured.
     pub fn needs_whole_modules(&self) -> bool {
-        !self.finish.is_empty() || self.wants(Observation::Runtime)
+        !self.finish.is_empty() || self.wants(Observation::Runtime) || self.wants(Observation::Ir)
+    }
+
+    /// Whether a run's counts are needed for each function.
+    pub fn is_by_function(&self) -> bool {
+        self.wants(Observation::FunctionProfile) || self.wants(Observation::FunctionCycles)
     }
 
     pub fn runs_program(&self) -> bool {

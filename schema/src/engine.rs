@@ -17,6 +17,9 @@ use crate::observation::Measurements;
 use crate::outcome::{Failure, Patch, Report};
 use crate::program::{Expected, Inputs, Program, Reference, StartModule};
 
+/// One of the places in which an engine keeps a program.
+pub type Slot = usize;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Links and cleans modules, each given by file name and as IR text or bitcode. Answered by `Loaded`.
@@ -25,12 +28,12 @@ pub enum Request {
     Trial { bitcode: ByteBuf, inputs: Inputs, expected: Expected, limits: Limits, patient: bool },
     /// Parses an action's pipeline. Answered by `Done`.
     Check(Action),
-    /// Sets the program of the requests below. Answered by `Done`.
-    Open(Arc<Program>),
+    /// Puts a program in a slot, in place of all that is known of the one there. Answered by `Done`.
+    Open(Slot, Arc<Program>),
     /// Answered by `Done`, after the reports.
-    Evaluate(Evaluation),
+    Evaluate(Slot, Evaluation),
     /// Answered by `Replayed`.
-    Replay(Replay),
+    Replay(Slot, Replay),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,6 +55,8 @@ pub struct Evaluation {
     pub route: Route,
     pub actions: Vec<Action>,
     pub episodes: Vec<Episode>,
+    /// Later requests will go on from where these episodes stop.
+    pub stepwise: bool,
     pub measure: Measure,
     pub fatal: Fatal,
 }
@@ -85,9 +90,7 @@ impl ReplayStep {
     pub fn along(actions: &[Action], history: &[u16], patches: &[(u16, Patch)]) -> Vec<Self> {
         let steps = (1..).zip(history).map(|(step, number)| match &actions[usize::from(*number)] {
             action if action.deterministic => Self::Apply(action.clone()),
-            _ => Self::Restore(
-                patches.iter().filter(|(at, _)| *at == step).map(|(_, patch)| patch.clone()).collect(),
-            ),
+            _ => Self::Restore(Patch::of_step(patches, step)),
         });
         steps.collect()
     }

@@ -1,5 +1,7 @@
 //! What can be measured of a state, and the values measured.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
@@ -33,7 +35,9 @@ pub enum Observation {
     Instcount,
     Profile,
     FunctionProfile,
+    FunctionCycles,
     Probe,
+    Ir,
 }
 
 impl Observation {
@@ -45,7 +49,12 @@ impl Observation {
     pub fn runs_program(self) -> bool {
         matches!(
             self,
-            Self::Executed | Self::EstCycles | Self::Runtime | Self::Profile | Self::FunctionProfile
+            Self::Executed
+                | Self::EstCycles
+                | Self::Runtime
+                | Self::Profile
+                | Self::FunctionProfile
+                | Self::FunctionCycles
         )
     }
 }
@@ -98,7 +107,10 @@ pub struct Measurements {
     pub profile: Option<Profile>,
     /// The functions that ran, in the module's order.
     pub function_profile: Option<Vec<(String, Profile)>>,
+    /// Their parts of `est_cycles`, and so after the finish.
+    pub function_cycles: Option<BTreeMap<String, u64>>,
     pub probe: Option<Probe>,
+    pub ir: Option<String>,
 }
 
 impl Measurements {

@@ -38,7 +38,7 @@ impl Failure {
     }
 }
 
-/// How far one episode got.
+/// How far one episode got, from the end of its past.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trace {
     /// The state after each step that succeeded.
@@ -56,6 +56,12 @@ pub struct Patch {
     /// engine's format. Without, they are the bitcode of the whole module.
     pub function: Option<u32>,
     pub bytes: ByteBuf,
+}
+
+impl Patch {
+    pub fn of_step(patches: &[(u16, Self)], step: u16) -> Vec<Self> {
+        patches.iter().filter(|(at, _)| *at == step).map(|(_, patch)| patch.clone()).collect()
+    }
 }
 
 /// Episodes of one program, with all that they refer to.

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 /// The longest message. Decoding also refuses to allocate more than this.
 pub const MAX_BYTES: usize = 1 << 30;
@@ -50,7 +50,7 @@ mod tests {
 
     #[test]
     fn only_a_whole_message_of_this_version_decodes() {
-        let job = Job { id: 7, episodes: vec![Episode { number: 3, actions: vec![4, 26] }] };
+        let job = Job { id: 7, episodes: vec![Episode::from_start(3, vec![4, 26])], ..Job::default() };
         let bytes = encode(&job);
         assert_eq!(decode::<Job>(&bytes).unwrap(), job);
         for end in 0..bytes.len() {
@@ -60,6 +60,6 @@ mod tests {
             assert!(decode::<Job>(&flipped).is_err());
         }
         assert!(matches!(decode::<Job>(&encode(&(&job, 0u8))), Err(WireError::Trailing(1))));
-        assert!(matches!(decode::<Job>(&[&[2], &bytes[1..]].concat()), Err(WireError::Version)));
+        assert!(matches!(decode::<Job>(&[&[VERSION + 1], &bytes[1..]].concat()), Err(WireError::Version)));
     }
 }

@@ -10,10 +10,11 @@ WITH member AS (
            count(*), sum(ir_count), count(*) * ($2 ->> 'episodes')::bigint
     FROM member
     ON CONFLICT (name) DO NOTHING
-    RETURNING key, name
+    RETURNING key, name, for_agents
 ), leased AS (
     INSERT INTO store.lease (run, coordinator, expires_at)
     SELECT key, $8, now() + CASE WHEN $8::bigint IS NULL THEN '0' ELSE $9::interval END FROM run
+    WHERE NOT for_agents
 ), placed AS (
     INSERT INTO store.run_program (run, position, name, content, start_state)
     SELECT key, row_number() OVER (ORDER BY ir_count DESC, member.name) - 1, member.name, id, start_state

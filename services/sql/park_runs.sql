@@ -1,7 +1,8 @@
--- A run is parked when it has nothing left but parked jobs, or has $2 of them.
+-- A run is parked when it has nothing left but parked jobs, or has $2 of them. Agents would wait for ever, so
+-- for their runs one is enough.
 UPDATE store.run r
 SET status = 'parked', error = jobs.reason
-FROM store.lease l, (
+FROM (
     SELECT run, count(*) FILTER (WHERE parked) AS parked, bool_and(parked) AS all_parked,
            min(p.name || ': ' || j.error) FILTER (WHERE parked) AS reason
     FROM store.job j
@@ -9,6 +10,7 @@ FROM store.lease l, (
     WHERE run = ANY ($1)
     GROUP BY run
 ) AS jobs
-WHERE r.key = jobs.run AND l.run = jobs.run AND r.status = 'running'
-  AND (jobs.parked >= $2 OR jobs.all_parked AND l.next_position >= r.programs)
+LEFT JOIN store.lease l USING (run)
+WHERE r.key = jobs.run AND r.status = 'running'
+  AND (jobs.parked >= CASE WHEN r.for_agents THEN 1 ELSE $2 END OR jobs.all_parked AND l.next_position >= r.programs)
 RETURNING pg_notify($3, '')

@@ -9,6 +9,7 @@ WITH whole AS (
     )
     RETURNING *, (episodes + $3 - 1) / $3 AS most
 )
-INSERT INTO store.job (run, position, first_episode, episodes, deaths, due_at)
-SELECT run, position, first_episode + skipped, size, $2 - (size > 1)::integer, now()
+INSERT INTO store.job (run, position, first_episode, episodes, deaths, due_at, agent_episodes)
+SELECT run, position, first_episode + skipped, size, $2 - (size > 1)::integer, now(),
+       agent_episodes[skipped + 1:skipped + size]
 FROM whole, generate_series(0, episodes - 1, most) AS skipped, least(most, episodes - skipped) AS size

@@ -2,6 +2,9 @@
 //!
 //! Postgres knows which jobs are due, and the coordinator publishes again any that go unclaimed. So the
 //! queue may lose or repeat messages, and is a plain classic queue whose messages never touch the disk.
+//!
+//! Agents' jobs have a queue of their own. Beside it each worker has a private one, which ends with its
+//! connection, for the jobs whose home it is.
 
 use std::time::Duration;
 
@@ -11,7 +14,7 @@ use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicPublishOptions, 
 use lapin::options::{ConfirmSelectOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::uri::AMQPUri;
-use lapin::{Acker, BasicProperties, Channel, Confirmation, Connection, ConnectionProperties};
+use lapin::{Acker, BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer};
 use phasemill_schema::job::Job;
 use phasemill_schema::wire;
 
@@ -20,6 +23,9 @@ const DEADLINE: Duration = Duration::from_secs(10);
 
 /// The longest message. The largest job that a coordinator cuts takes about a tenth of this.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
+
+/// For each core. Jobs for a lane that is busy must not keep those for the others in the broker.
+const PRIVATE_PREFETCH: u16 = 64;
 
 async fn promptly<T>(call: impl Future<Output = lapin::Result<T>>) -> anyhow::Result<T> {
     Ok(tokio::time::timeout(DEADLINE, call).await.context("RabbitMQ did not answer")??)
@@ -69,6 +75,20 @@ impl Link {
         let declared = self.channel.queue_declare(queue.into(), QueueDeclareOptions::durable(), arguments);
         Ok(promptly(declared).await?.message_count() as usize)
     }
+
+    async fn consume(&self, queue: &str, prefetch: u16) -> anyhow::Result<Consumer> {
+        promptly(self.channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
+        let options = BasicConsumeOptions::default();
+        promptly(self.channel.basic_consume(queue.into(), "".into(), options, FieldTable::default())).await
+    }
+
+    /// Says whether the queue took the message.
+    async fn send(&self, queue: &str, message: &[u8]) -> anyhow::Result<bool> {
+        let options = BasicPublishOptions { mandatory: true, ..Default::default() };
+        let sent =
+            self.channel.basic_publish("".into(), queue.into(), options, message, BasicProperties::default());
+        Ok(matches!(promptly(promptly(sent).await?).await?, Confirmation::Ack(None)))
+    }
 }
 
 impl Broker {
@@ -77,6 +97,15 @@ impl Broker {
         let broker = Self { uri: url.parse().map_err(|_| anyhow!("the AMQP URL is malformed"))?, queue };
         broker.link().await?;
         Ok(broker)
+    }
+
+    /// The queue of agents' jobs.
+    pub fn for_agents(&self) -> Self {
+        Self { queue: format!("{}.steps", self.queue), ..self.clone() }
+    }
+
+    fn private_queue(&self, worker: i64) -> String {
+        format!("{}.{worker:016x}", self.queue)
     }
 
     /// Publishers and consumers never share a connection: under a memory alarm, one that publishes stops
@@ -114,22 +143,26 @@ impl Broker {
         if blocked { result.context("RabbitMQ is short of memory or disk") } else { result }
     }
 
-    async fn relay(&self, cores: u16, outbox: &async_channel::Sender<Delivery>) -> anyhow::Result<()> {
+    async fn relay(
+        &self,
+        cores: u16,
+        home: Option<i64>,
+        outbox: &async_channel::Sender<Delivery>,
+    ) -> anyhow::Result<()> {
         let link = self.link().await?;
-        promptly(link.channel.basic_qos(cores, BasicQosOptions::default())).await?;
-        let options = BasicConsumeOptions::default();
-        let mut messages = promptly(link.channel.basic_consume(
-            self.queue.as_str().into(),
-            "".into(),
-            options,
-            FieldTable::default(),
-        ))
-        .await?;
+        let mut consumers = vec![link.consume(&self.queue, cores).await?];
+        if let Some(queue) = home.map(|worker| self.private_queue(worker)) {
+            let private = QueueDeclareOptions::exclusive();
+            promptly(link.channel.queue_declare(queue.as_str().into(), private, FieldTable::default()))
+                .await?;
+            consumers.push(link.consume(&queue, cores.saturating_mul(PRIVATE_PREFETCH)).await?);
+        }
         loop {
+            let next = futures::future::select_all(consumers.iter_mut().map(StreamExt::next));
             let message = tokio::select! {
                 biased;
                 () = outbox.closed() => break,
-                message = messages.next() => message.context("the queue was deleted")??,
+                (message, ..) = next => message.context("the queue was deleted")??,
             };
             match decode(&message.data) {
                 Ok(job) => {
@@ -143,15 +176,18 @@ impl Broker {
             }
         }
         // The connection stays, or the broker would give the jobs in hand to others.
-        let _ = promptly(link.channel.basic_cancel(messages.tag(), Default::default())).await;
+        for consumer in &consumers {
+            let _ = promptly(link.channel.basic_cancel(consumer.tag(), Default::default())).await;
+        }
         std::future::pending().await
     }
 
     /// An inbox for `cores` cores, and the future that fills it and reconnects for as long as it is polled.
-    pub fn consume(&self, cores: u16) -> (Inbox, impl Future<Output = ()>) {
+    /// It also gets the jobs whose `home` is that worker.
+    pub fn consume(&self, cores: u16, home: Option<i64>) -> (Inbox, impl Future<Output = ()>) {
         let (outbox, inbox) = async_channel::unbounded();
         let relay = async move {
-            while let Err(error) = self.relay(cores, &outbox).await {
+            while let Err(error) = self.relay(cores, home, &outbox).await {
                 tracing::warn!("lost the queue, and will try again: {error:#}");
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
@@ -193,14 +229,15 @@ impl Publisher {
             }
             Self::Broker(broker, kept) => (broker, kept),
         };
-        let (options, bytes) =
-            (BasicPublishOptions { mandatory: true, ..Default::default() }, wire::encode(&job));
+        let (home, bytes) =
+            (job.affinity.home.map(|(worker, _)| broker.private_queue(worker)), wire::encode(&job));
         let publish = async |link: &Link| {
-            let (queue, properties) = (broker.queue.as_str().into(), BasicProperties::default());
-            let sent = link.channel.basic_publish("".into(), queue, options, &bytes, properties);
-            let confirmation = promptly(promptly(sent).await?).await?;
-            ensure!(matches!(confirmation, Confirmation::Ack(None)), "RabbitMQ did not take the job");
-            Ok(())
+            for queue in home.iter().chain([&broker.queue]) {
+                if link.send(queue, &bytes).await? {
+                    return Ok(());
+                }
+            }
+            Err(anyhow!("RabbitMQ did not take the job"))
         };
         broker.call(kept, publish).await
     }

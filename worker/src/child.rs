@@ -22,6 +22,9 @@ use tokio::process::{ChildStdin, ChildStdout, Command};
 pub const ENGINE_COMMAND: &str = "engine";
 
 const PATROL: Duration = Duration::from_millis(50);
+/// It leaves an engine that serves agents three quarters of a core that they share. Setting it fails only in a
+/// worker that is nicer already.
+const BACKGROUND_NICENESS: i32 = 5;
 const LOG_FILE: &str = "log";
 
 /// An engine ended while it was making an attempt. That is a result only if it repeats.
@@ -88,7 +91,7 @@ impl Gauge {
 }
 
 impl Child {
-    pub fn start() -> anyhow::Result<Self> {
+    pub fn start(in_background: bool) -> anyhow::Result<Self> {
         let (folder, activity) = crate::folder::create()
             .with_context(|| format!("cannot make a scratch folder in {}", std::env::temp_dir().display()))?;
         metrics::counter!("phasemill_engine_starts_total").increment(1);
@@ -109,6 +112,13 @@ impl Child {
         let (input, output) =
             process.stdin.take().zip(process.stdout.take()).context("an engine has no pipes")?;
         let id = process.id().context("an engine ended at once")?;
+        if in_background {
+            rustix::process::setpriority_process(
+                rustix::process::Pid::from_raw(id as i32),
+                BACKGROUND_NICENESS,
+            )
+            .ok();
+        }
         let gauge = Gauge { process: procfs::process::Process::new(id as i32)?, activity };
         Ok(Self { process, input, output: BufReader::new(output), gauge, folder })
     }

@@ -12,7 +12,7 @@ use phasemill_schema::action::Action;
 use phasemill_schema::activity::{Attempt, Stage};
 use phasemill_schema::config::{Limits, Measure, RunConfig};
 use phasemill_schema::engine::{
-    Evaluation, Fatal, Format, Replay, ReplayStep, Replayed, Request, Response, Route,
+    Evaluation, Fatal, Format, Replay, ReplayStep, Replayed, Request, Response, Route, Slot,
 };
 use phasemill_schema::id::ProgramId;
 use phasemill_schema::job::Episode;
@@ -22,12 +22,25 @@ use phasemill_schema::program::{Draft, Program, Standing};
 
 use crate::child::{Child, Death};
 
+/// How many programs an engine keeps open for agents, who tend to pick one at random for each episode.
+const AGENTS_PROGRAMS: usize = 64;
+
 /// One core's engine. Its process starts when it is first needed, and again after each death.
 #[derive(Default)]
 pub struct Engine {
     child: Option<Child>,
-    /// The program that the child has.
-    open: Option<Arc<Program>>,
+    /// The programs that the child has, the last used first.
+    open: Vec<(Slot, Arc<Program>)>,
+    role: Role,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Role {
+    #[default]
+    Plain,
+    /// It gives way to the engines that serve agents.
+    Background,
+    Agents,
 }
 
 /// The engine understood the request, and said no.
@@ -54,8 +67,22 @@ impl Suspects {
 }
 
 impl Engine {
+    pub fn for_agents() -> Self {
+        Self { role: Role::Agents, ..Self::default() }
+    }
+
+    /// For bulk work beside agents'.
+    pub fn in_background() -> Self {
+        Self { role: Role::Background, ..Self::default() }
+    }
+
+    /// How many programs it keeps open.
+    pub(crate) fn capacity(&self) -> usize {
+        if self.role == Role::Agents { AGENTS_PROGRAMS } else { 1 }
+    }
+
     pub async fn stop(&mut self) {
-        self.open = None;
+        self.open.clear();
         if let Some(child) = self.child.take() {
             child.stop().await;
         }
@@ -75,8 +102,8 @@ impl Engine {
         limits: &Limits,
         report: &mut Report,
     ) -> anyhow::Result<Result<Response, Death>> {
-        let open = self.open.take();
-        let mut child = self.child.take().map_or_else(Child::start, Ok)?;
+        let open = std::mem::take(&mut self.open);
+        let mut child = self.child.take().map_or_else(|| Child::start(self.role == Role::Background), Ok)?;
         child.send(request).await;
         loop {
             match child.receive(limits).await? {
@@ -102,12 +129,19 @@ impl Engine {
         Ok(answer.map_err(|death| Refusal(format!("LLVM failed on it: {}", death.failure.detail)))?)
     }
 
-    async fn open(&mut self, program: &Arc<Program>, limits: &Limits) -> anyhow::Result<()> {
-        if !self.open.as_ref().is_some_and(|open| Arc::ptr_eq(open, program)) {
-            self.ask_twice(&Request::Open(program.clone()), limits).await?;
-            self.open = Some(program.clone());
-        }
-        Ok(())
+    async fn open(&mut self, program: &Arc<Program>, limits: &Limits) -> anyhow::Result<Slot> {
+        let slot = match self.open.iter().position(|(_, open)| Arc::ptr_eq(open, program)) {
+            Some(place) => self.open.remove(place).0,
+            None => {
+                self.open.truncate(self.capacity() - 1);
+                let slot =
+                    (0..).find(|slot| self.open.iter().all(|(taken, _)| taken != slot)).unwrap_or_default();
+                self.ask_twice(&Request::Open(slot, program.clone()), limits).await?;
+                slot
+            }
+        };
+        self.open.insert(0, (slot, program.clone()));
+        Ok(slot)
     }
 
     /// Fails with a [`Refusal`] if LLVM does not know the action's pipeline.
@@ -161,22 +195,25 @@ impl Engine {
         measure: &Measure,
         episodes: &[Episode],
     ) -> anyhow::Result<Report> {
-        let request = |route, episodes: &[Episode], fatal: &Fatal| {
+        let stepwise = self.role == Role::Agents;
+        let request = |slot, route, episodes: &[Episode], fatal: &Fatal| {
             let (actions, episodes, measure, fatal) =
                 (actions.to_vec(), episodes.to_vec(), measure.clone(), fatal.clone());
-            Request::Evaluate(Evaluation { route, actions, episodes, measure, fatal })
+            Request::Evaluate(slot, Evaluation { route, actions, episodes, stepwise, measure, fatal })
         };
         let mut report = Report::default();
         let mut quick = if measure.reuse { episodes.to_vec() } else { Vec::new() };
         while !quick.is_empty() {
-            self.open(program, &measure.limits).await?;
+            let slot = self.open(program, &measure.limits).await?;
             match self
-                .ask(&request(Route::Functions, &quick, &Fatal::new()), &measure.limits, &mut report)
+                .ask(&request(slot, Route::Functions, &quick, &Fatal::new()), &measure.limits, &mut report)
                 .await?
             {
                 // The fast path cannot tell which episodes a death concerns, but it knows the action.
                 Err(Death { attempt: Attempt { stage: Stage::Pass, action, .. }, .. }) => {
-                    quick.retain(|episode| !episode.actions.contains(&action));
+                    quick.retain(|episode| {
+                        (0..).map_while(|step| episode.action(step)).all(|other| other != action)
+                    });
                 }
                 _ => break,
             }
@@ -187,10 +224,10 @@ impl Engine {
         tracing::debug!(episodes = episodes.len(), reference = slow.len(), "evaluating");
         let (mut suspects, mut failed_once) = (Suspects::default(), HashSet::new());
         while !slow.is_empty() {
-            self.open(program, &measure.limits).await?;
+            let slot = self.open(program, &measure.limits).await?;
             let mut round = Report::default();
             let answer = self
-                .ask(&request(Route::Modules, &slow, &suspects.fatal), &measure.limits, &mut round)
+                .ask(&request(slot, Route::Modules, &slow, &suspects.fatal), &measure.limits, &mut round)
                 .await?;
             answer.err().map_or(Ok(()), |death| suspects.note(death))?;
             // The episode that was under way comes first next time, so it meets a process that is new.
@@ -251,14 +288,14 @@ impl Engine {
     ) -> anyhow::Result<Result<Replayed, Failure>> {
         let (mut suspects, mut failed_once) = (Suspects::default(), false);
         loop {
-            self.open(program, &measure.limits).await?;
+            let slot = self.open(program, &measure.limits).await?;
             let replay = Replay {
                 steps: steps.clone(),
                 measure: measure.clone(),
                 emit,
                 fatal: suspects.fatal.clone(),
             };
-            match self.ask(&Request::Replay(replay), &measure.limits, &mut Report::default()).await? {
+            match self.ask(&Request::Replay(slot, replay), &measure.limits, &mut Report::default()).await? {
                 Ok(Response::Replayed(result)) => {
                     let failed = !result.as_ref().is_ok_and(|replayed| replayed.measurements.is_ok());
                     if !failed || std::mem::replace(&mut failed_once, true) {

@@ -7,6 +7,7 @@ mod child;
 mod engine;
 mod folder;
 mod host;
+mod lanes;
 mod probe;
 mod walk;
 
@@ -23,6 +24,8 @@ use metrics::{counter, gauge, histogram};
 use phasemill_schema::config::{Measure, RunConfig};
 use phasemill_schema::engine::ReplayStep;
 use phasemill_schema::job::{Episode, Job};
+use phasemill_schema::observation::Measurements;
+use phasemill_schema::outcome::Report;
 use phasemill_schema::program::Program;
 use phasemill_services::queue::{Delivery, Inbox};
 use phasemill_services::store::{BaselineCosts, Claim, DatabaseError, Precedent, ProcessId, Store};
@@ -43,7 +46,19 @@ pub struct Worker {
 /// What one core keeps from job to job.
 struct Core<'a> {
     engine: &'a mut Engine,
-    program: Option<Arc<Program>>,
+    lane: u16,
+    /// Each by its run and position, the last used first.
+    programs: Vec<((i32, i32), Arc<Program>)>,
+}
+
+impl<'a> Core<'a> {
+    fn new(engine: &'a mut Engine, lane: u16) -> Self {
+        Self { engine, lane, programs: Vec::new() }
+    }
+
+    fn has(&self, place: (i32, i32)) -> bool {
+        self.programs.iter().any(|(known, _)| *known == place)
+    }
 }
 
 /// Whether a process was killed or died. An engine that lives to refuse a job would refuse any part of it too.
@@ -64,7 +79,7 @@ impl Worker {
     pub async fn serve(&self, inbox: &Inbox, engines: &mut [Engine]) -> anyhow::Result<()> {
         gauge!("phasemill_cores").set(engines.len() as f64);
         let cores = engines.iter_mut().map(|engine| async move {
-            let mut core = Core { engine, program: None };
+            let mut core = Core::new(engine, 0);
             while let Ok(delivery) = inbox.recv().await {
                 if !inbox.is_closed() {
                     self.settle(&mut core, &delivery).await?;
@@ -140,6 +155,20 @@ impl Worker {
             true => (None, Some(self.floor.write().await)),
             false => (Some(self.floor.read().await), None),
         };
+        let began = Instant::now();
+        let steps = match claim.is_for_agents() {
+            true => self.step(core, claim).await?,
+            false => self.evaluate(core, claim, job).await?,
+        };
+        let Some(steps) = steps else { return Ok(false) };
+        counter!("phasemill_steps_total").increment(steps);
+        histogram!("phasemill_job_seconds").record(began.elapsed());
+        tracing::info!(steps, seconds = began.elapsed().as_secs_f64(), "stored");
+        Ok(true)
+    }
+
+    /// Takes the episodes of a bulk job. Returns how many steps they had, if they were stored.
+    async fn evaluate(&self, core: &mut Core<'_>, claim: &Claim, job: &Job) -> anyhow::Result<Option<u64>> {
         let (config, began) = (&claim.config, Instant::now());
         ensure!(
             job.episodes.len() == claim.job.ranks().len(),
@@ -175,33 +204,38 @@ impl Worker {
             });
             self.note(claim, "the baselines -O3 and -Oz").await?;
             baselines = core.engine.baselines(&program, config, wanted).await?;
-            // A program that could not write its files looks like one that a pass has broken.
-            if report.traces.values().any(|trace| trace.failure.is_some())
-                || wanted.iter().zip(&baselines).any(|(wanted, measured)| *wanted && measured.is_none())
-            {
-                require_room(if config.measure.runs_program() {
-                    config.measure.limits.output_mib
-                } else {
-                    1
-                })?;
-            }
-            self.note(claim, "storing the results").await?;
         }
+        let measured = self.conclude(claim, &mut report, wanted, &mut baselines, start_nanoseconds).await?;
+        let (baselines, spent) = (known.unwrap_or(measured), began.elapsed());
+        persistently(async || self.store.record(claim, &job.episodes, &report, baselines, spent).await).await
+    }
 
+    /// Makes a report and the `baselines` that were `wanted` ready to be stored, and returns the latter's costs.
+    async fn conclude(
+        &self,
+        claim: &Claim,
+        report: &mut Report,
+        wanted: [bool; 2],
+        baselines: &mut [Option<Measurements>; 2],
+        start_nanoseconds: Option<i64>,
+    ) -> anyhow::Result<BaselineCosts> {
+        let RunConfig { measure, reward, .. } = &claim.config;
+        // A program that could not write its files looks like one that a pass has broken.
+        if report.traces.values().any(|trace| trace.failure.is_some())
+            || wanted.iter().zip(&*baselines).any(|(wanted, measured)| *wanted && measured.is_none())
+        {
+            require_room(if measure.runs_program() { measure.limits.output_mib } else { 1 })?;
+        }
+        self.note(claim, "storing the results").await?;
         persistently(async || {
             let measured = report.states.values_mut().chain(baselines.iter_mut().flatten());
             let timings = measured.filter_map(|measured| measured.runtime.as_mut()).collect();
             self.store.share_timings(claim, timings, start_nanoseconds).await
         })
         .await?;
-        let [o3_cost, oz_cost] = baselines.map(|measured| Some(measured?.cost(config.reward)? as i64));
-        let (baselines, spent) = (known.unwrap_or(BaselineCosts { o3_cost, oz_cost }), began.elapsed());
-        let record = async || self.store.record(claim, &job.episodes, &report, baselines, spent).await;
-        let Some(steps) = persistently(record).await? else { return Ok(false) };
-        counter!("phasemill_steps_total").increment(steps);
-        histogram!("phasemill_job_seconds").record(spent);
-        tracing::info!(steps, seconds = spent.as_secs_f64(), "stored");
-        Ok(true)
+        let [o3_cost, oz_cost] =
+            baselines.each_ref().map(|measured| Some(measured.as_ref()?.cost(*reward)? as i64));
+        Ok(BaselineCosts { o3_cost, oz_cost })
     }
 
     async fn note(&self, claim: &Claim, attempt: &str) -> anyhow::Result<()> {
@@ -218,7 +252,7 @@ impl Worker {
         engine: &mut Engine,
         claim: &Claim,
         program: &Arc<Program>,
-        Episode { number, actions }: &Episode,
+        Episode { number, actions, .. }: &Episode,
     ) -> anyhow::Result<()> {
         let mut walk = Walk::new(program.clone(), &claim.config);
         let actions = actions.iter().map(|action| claim.config.space.actions.get(usize::from(*action)));
@@ -233,15 +267,12 @@ impl Worker {
     }
 
     async fn program(&self, core: &mut Core<'_>, claim: &Claim) -> anyhow::Result<Arc<Program>> {
-        // A program may have been tried since it was fetched.
-        let serves = |program: &Arc<Program>| {
-            program.id == claim.program()
-                && (program.standing.reference().is_some() || !claim.config.measure.runs_program())
+        let program = match core.programs.extract_if(.., |(place, _)| *place == claim.place()).next() {
+            Some((_, program)) if program.id == claim.program() => program,
+            _ => Arc::new(persistently(async || self.store.program(claim.program()).await).await?),
         };
-        let program = match core.program.take().filter(serves) {
-            Some(program) => program,
-            None => Arc::new(persistently(async || self.store.program(claim.program()).await).await?),
-        };
-        Ok(core.program.insert(program).clone())
+        core.programs.truncate(core.engine.capacity() - 1);
+        core.programs.insert(0, (claim.place(), program.clone()));
+        Ok(program)
     }
 }

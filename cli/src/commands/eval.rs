@@ -68,6 +68,8 @@ fn observed(space: &Space, observation: Observation, measured: &Measurements) ->
             .flatten()
             .map(|(function, counters)| (function, profile(counters)))
             .collect(),
+        Observation::FunctionCycles => json!(measured.function_cycles),
+        Observation::Ir => json!(measured.ir),
         Observation::Probe => {
             let changes = measured.probe.iter().flatten();
             changes

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail, ensure};
 use phasemill_schema::action::{Baselines, Space};
-use phasemill_schema::config::RunConfig;
+use phasemill_schema::config::{Policy, RunConfig};
 use phasemill_services::private::Server;
 use phasemill_services::store::{NoSuchRun, ProcessId, Progress, Store, is_passing};
 
@@ -28,7 +28,10 @@ struct Own {
 
 pub async fn run(args: RunArgs, site: &mut Site) -> anyhow::Result<()> {
     let mut engines = Engines::new(args.workers.count());
-    let coordinator = (!site.is_cluster() && !args.detach).then(ProcessId::random);
+    let for_agents = args.policy == Policy::Agent;
+    ensure!(!(for_agents && args.dry_run), "--dry-run cannot tell what agents will do");
+    let detach = args.detach || for_agents;
+    let coordinator = (!site.is_cluster() && !detach).then(ProcessId::random);
     let (store, config, imported) = interruptible(prepare(&args, site, &mut engines)).await?;
     if args.dry_run {
         engines.stop().await;
@@ -42,7 +45,7 @@ pub async fn run(args: RunArgs, site: &mut Site) -> anyhow::Result<()> {
             None
         }
     };
-    if args.detach { print_line(&name) } else { follow(site, &store, &name, own, imported.skipped).await }
+    if detach { print_line(&name) } else { follow(site, &store, &name, own, imported.skipped).await }
 }
 
 /// Checks all that can be checked before the run exists, and imports its programs.
@@ -53,7 +56,7 @@ async fn prepare(
 ) -> anyhow::Result<(Store, RunConfig, Imported)> {
     let space = Space::named(&args.measuring.space)?;
     let config = RunConfig {
-        episodes: args.episodes,
+        episodes: if args.policy == Policy::Agent { 0 } else { args.episodes },
         length: args.length,
         seed: args.seed,
         policy: args.policy,
@@ -101,6 +104,10 @@ pub async fn wait(WaitArgs { run, workers }: WaitArgs, site: &mut Site, resume: 
     let progress = store.progress(&run).await?;
     if resume {
         store.resume(progress.key).await?;
+    }
+    if progress.config.policy == Policy::Agent {
+        ensure!(resume, "a run for agents has no end to wait for; `phasemill cancel` closes it");
+        return Ok(());
     }
     let own = (!site.is_cluster())
         .then(|| Own { coordinator: ProcessId::random(), workers: (workers, Engines::new(workers.count())) });

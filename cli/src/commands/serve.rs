@@ -4,6 +4,7 @@ use anyhow::ensure;
 use phasemill_services::private::Server;
 use phasemill_services::queue::Broker;
 use phasemill_services::store::{ProcessId, Store};
+use phasemill_worker::Engine;
 
 use crate::args::Workers;
 use crate::interruption;
@@ -12,7 +13,7 @@ use crate::site::{AMQP_URL, DATABASE_URL, Site};
 use crate::workforce::{Engines, Workforce};
 
 fn with_engines(workers: Workers) -> Option<(Workers, Engines)> {
-    Some((workers, Engines::new(workers.count())))
+    Some((workers, Engines::of(workers.count(), Engine::in_background)))
 }
 
 pub async fn coordinator(site: &mut Site) -> anyhow::Result<()> {

@@ -1,5 +1,7 @@
 //! What one run executed, summed from its functions' counters.
 
+use std::collections::BTreeMap;
+
 use phasemill_schema::features::{KINDS, PROFILE_LEN, total_counter};
 use phasemill_schema::observation::Profile;
 
@@ -12,6 +14,7 @@ pub struct Counts {
     pub profile: Profile,
     /// The functions that ran. Empty unless asked for.
     pub functions: Vec<(String, Profile)>,
+    pub function_cycles: BTreeMap<String, u64>,
     /// For each of the module's definitions, whether it ran.
     pub ran: Vec<bool>,
 }
@@ -34,6 +37,7 @@ impl Counts {
         by_function: bool,
     ) -> Self {
         let (mut totals, mut functions, mut ran) = ([0; _], Vec::new(), Vec::new());
+        let mut function_cycles = BTreeMap::new();
         for (name, counted) in definitions {
             let counted = counted.filter(|(_, counters)| counters.iter().any(|count| *count != 0));
             ran.push(counted.is_some());
@@ -43,9 +47,17 @@ impl Counts {
                 let mut own = [0; _];
                 plan.tally(counters, &mut own);
                 functions.push((name.to_owned(), sparse(&own)));
+                *function_cycles.entry(name.to_owned()).or_default() += own[CYCLES].div_ceil(100);
             }
         }
         let profile = sparse(&totals);
-        Self { executed: executed(&profile), cycles: totals[CYCLES].div_ceil(100), profile, functions, ran }
+        Self {
+            executed: executed(&profile),
+            cycles: totals[CYCLES].div_ceil(100),
+            profile,
+            functions,
+            function_cycles,
+            ran,
+        }
     }
 }

@@ -2,7 +2,8 @@
 
 use phasemill_schema::config::Measure;
 use phasemill_schema::id::StateId;
-use phasemill_schema::observation::{Measurements, Observation, Size};
+use phasemill_schema::job::Episode;
+use phasemill_schema::observation::{Measurements, Size};
 use phasemill_schema::outcome::{Patch, Report, Trace};
 use rustc_hash::FxHashMap;
 
@@ -116,7 +117,7 @@ impl Assembler {
             return Ok(None);
         }
         let choose = |place: usize| functions[place][parts.bodies[place]].code.as_ref();
-        let run = verdict(executor.count(choose, self.measure.wants(Observation::FunctionProfile)))?;
+        let run = verdict(executor.count(choose, self.measure.is_by_function()))?;
         // A function that was never called at the start stands in with its start body, so it must not run.
         let as_expected =
             |counts: &Counts| functions.iter().zip(&counts.ran).all(|(function, ran)| function.runs || !ran);
@@ -157,31 +158,38 @@ impl Assembler {
         &mut self,
         workshop: &mut Workshop,
         functions: &[Function],
-        steps: usize,
+        episode: &Episode,
         events: &[(usize, &Event)],
         report: &mut Report,
     ) -> anyhow::Result<Option<Trace>> {
         let (mut parts, mut trace) = (self.start.clone(), Trace::default());
         let mut events = events.iter().peekable();
         let (mut id, mut new) = (parts.id(), Report::default());
-        for done in 0..=steps as u16 {
+        let (past, origin) = (episode.past.len() as u16, episode.origin(id));
+        for done in past..=past + episode.actions.len() as u16 {
             let mut changed = false;
             while let Some((place, event)) = events.next_if(|(_, event)| event.step < done) {
                 if parts.apply(workshop, &functions[*place], &event.kind).is_none() {
                     return Ok(None);
-                } else if let Kind::Patch(bytes) = &event.kind {
-                    trace
-                        .patches
-                        .push((done, Patch { function: Some(*place as u32), bytes: bytes.to_vec().into() }));
+                } else if let Kind::Patch(bytes) = &event.kind
+                    && done > past
+                {
+                    trace.patches.push((
+                        done - past,
+                        Patch { function: Some(*place as u32), bytes: bytes.to_vec().into() },
+                    ));
                 }
                 changed = true;
             }
             id = if changed { parts.id() } else { id };
-            if !report.states.contains_key(&id) && !new.states.contains_key(&id) {
+            // A nondeterministic action may have gone another way than it did for this episode.
+            if done == past && id != origin {
+                return Ok(None);
+            } else if !report.states.contains_key(&id) && !new.states.contains_key(&id) {
                 let Some(measurements) = self.measure(workshop, functions, &parts)? else { return Ok(None) };
                 new.states.insert(id, measurements);
             }
-            trace.states.extend((done > 0).then_some(id));
+            trace.states.extend((done > past).then_some(id));
         }
         report.absorb(new);
         Ok(Some(trace))

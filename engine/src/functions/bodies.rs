@@ -1,10 +1,12 @@
 //! All that is known of the versions of one function.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
 use super::inert::Traits;
+use super::keeping::Usage;
 use super::symbols::{Change, Symbol};
 use crate::counted::Code;
 use crate::features::Features;
@@ -46,8 +48,7 @@ pub struct Body {
     pub pinned: bool,
     /// A function in the attic that holds its IR.
     pub holder: Option<Value>,
-    /// How many passes episodes have needed on it.
-    pub demand: u32,
+    pub usage: Usage,
     /// For each block, whether it is expected never to run. Empty if that is not followed.
     pub unvisited: Box<[bool]>,
     pub code: Option<Code>,
@@ -64,6 +65,28 @@ pub struct Function {
     pub sizes: FxHashMap<(BodyId, EnvironmentId), Option<Size>>,
     /// Whether the program ever calls it. If not, its bodies need no code.
     pub runs: bool,
+    /// All that any of its bodies can see.
+    pub seen: BTreeSet<Symbol>,
+    /// The bodies that have been given a holder since the last pruning, or kept by it.
+    pub held: Vec<BodyId>,
+    /// How many the last pruning kept, and their instructions.
+    pub held_bodies: usize,
+    pub held_instructions: u64,
+}
+
+impl Function {
+    /// Returns the new body's id.
+    pub fn add(&mut self, body: Body) -> BodyId {
+        self.seen.extend(&body.visible);
+        self.by_hash.insert(body.hash, self.bodies.len() as BodyId);
+        self.bodies.push(body);
+        self.bodies.len() as BodyId - 1
+    }
+
+    pub fn hold(&mut self, body: BodyId, holder: Value) {
+        self[body].holder = Some(holder);
+        self.held.push(body);
+    }
 }
 
 impl std::ops::Index<BodyId> for Function {

@@ -8,6 +8,7 @@
 mod assemble;
 mod bodies;
 mod inert;
+mod keeping;
 mod schedule;
 mod sweep;
 mod symbols;
@@ -16,6 +17,7 @@ mod workshop;
 
 use assemble::{Assembler, Parts};
 use bodies::{Function, START};
+use keeping::Keeping;
 use phasemill_schema::action::Action;
 use phasemill_schema::activity::Stage;
 use phasemill_schema::config::Measure;
@@ -37,6 +39,8 @@ pub struct Functions {
     order: Vec<usize>,
     assembler: Assembler,
     workshop: Workshop,
+    /// How many episodes it has been given.
+    served: u64,
 }
 
 /// Whether a pass or the code generator might look further from one function than we keep track of.
@@ -115,7 +119,7 @@ impl Functions {
         let start = Parts::start(&workshop, &functions, globals, sizes);
         let assembler = Assembler { start, measure: measure.clone(), runs: Default::default() };
         let order = schedule::callees_first(&functions, &workshop.symbols);
-        Ok(Some(Self { functions, order, assembler, workshop }))
+        Ok(Some(Self { functions, order, assembler, workshop, served: 0 }))
     }
 
     /// Whether it should be replaced by a new one before the next job.
@@ -124,13 +128,23 @@ impl Functions {
     }
 
     /// Returns `None` if the fast path has proved unfit for this program; it must not be used again.
-    pub fn evaluate(&mut self, watch: &Watch, episodes: &[Episode]) -> anyhow::Result<Option<Report>> {
-        let Self { functions, order, assembler, workshop } = self;
+    pub fn evaluate(
+        &mut self,
+        watch: &Watch,
+        episodes: &[Episode],
+        stepwise: bool,
+    ) -> anyhow::Result<Option<Report>> {
+        let Self { functions, order, assembler, workshop, served } = self;
         let by_function = |episode: &&Episode| {
-            episode.actions.iter().all(|action| workshop.tools[usize::from(*action)].is_some())
+            (0..)
+                .map_while(|step| episode.action(step))
+                .all(|action| workshop.tools[usize::from(action)].is_some())
         };
         let episodes: Vec<_> = episodes.iter().filter(by_function).collect();
-        let Some(events) = unless_inexact(schedule::sweep_all(watch, workshop, functions, order, &episodes))?
+        *served += episodes.len() as u64;
+        let keeping = Keeping::new(functions, episodes.len(), stepwise.then_some(*served));
+        let Some(events) =
+            unless_inexact(schedule::sweep_all(watch, workshop, functions, order, &episodes, keeping))?
         else {
             return Ok(None);
         };
@@ -143,8 +157,7 @@ impl Functions {
         for (episode, mut events) in episodes.into_iter().zip(by_episode) {
             watch.note(Stage::Other, 0);
             events.sort_by_key(|(_, event)| event.step);
-            let trace =
-                assembler.episode(workshop, functions, episode.actions.len(), &events, &mut report)?;
+            let trace = assembler.episode(workshop, functions, episode, &events, &mut report)?;
             report.traces.extend(trace.map(|trace| (episode.number, trace)));
         }
         Ok(Some(report))

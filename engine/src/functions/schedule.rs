@@ -11,13 +11,11 @@ use phasemill_schema::job::Episode;
 use rustc_hash::FxHashMap;
 
 use super::bodies::{Function, START};
+use super::keeping::Keeping;
 use super::sweep::{Event, Kind, Sweep, Write};
 use super::symbols::{Change, Symbol, Symbols};
 use super::workshop::Workshop;
 use crate::watch::Watch;
-
-/// The most instructions to keep in holders from one job to the next.
-const KEPT_INSTRUCTIONS: u64 = 1_000_000;
 
 /// The places of the functions, callees first.
 pub fn callees_first(functions: &[Function], symbols: &Symbols) -> Vec<usize> {
@@ -48,10 +46,6 @@ fn writes_of(place: usize, events: &[Event]) -> Writes {
     writes
 }
 
-fn kept(function: &Function) -> u64 {
-    function.bodies.iter().filter(|body| body.holder.is_some()).map(|body| body.features.ir_count()).sum()
-}
-
 /// Returns the events of each function.
 pub fn sweep_all(
     watch: &Watch,
@@ -59,12 +53,13 @@ pub fn sweep_all(
     functions: &mut [Function],
     order: &[usize],
     episodes: &[&Episode],
+    keeping: Keeping,
 ) -> anyhow::Result<Vec<Vec<Event>>> {
     let mut events = vec![Vec::new(); functions.len()];
     let mut all_writes = Writes::new();
     // For each symbol, the turns of the functions swept so far that have had it in view.
     let mut readers: FxHashMap<Symbol, BTreeSet<usize>> = FxHashMap::default();
-    let mut held: u64 = functions.iter().map(kept).sum();
+    let mut held: u64 = functions.iter().map(|function| function.held_instructions).sum();
     let mut due: BTreeSet<_> = (0..order.len()).collect();
     let mut next = 0;
     while let Some(&turn) = due.range(next..).next().or(due.first()) {
@@ -86,9 +81,9 @@ pub fn sweep_all(
         }
         writes.iter_mut().for_each(|writes| writes.sort_by_key(|write| write.time));
 
-        held -= kept(function);
-        let new = Sweep::run(watch, workshop, function, episodes, writes, held < KEPT_INSTRUCTIONS)?;
-        held += kept(function);
+        held -= function.held_instructions;
+        let new = Sweep::run(watch, workshop, function, episodes, writes, keeping.beside(held))?;
+        held += function.held_instructions;
 
         let (old, mut fresh) = (writes_of(place, &events[place]), writes_of(place, &new));
         let symbols: BTreeSet<_> = old.keys().chain(fresh.keys()).copied().collect();
@@ -100,8 +95,7 @@ pub fn sweep_all(
                 due.extend(readers.get(&symbol).into_iter().flatten().filter(|reader| **reader != turn));
             }
         }
-        let seen: BTreeSet<_> = function.bodies.iter().flat_map(|body| body.visible.iter()).collect();
-        seen.into_iter().for_each(|symbol| _ = readers.entry(*symbol).or_default().insert(turn));
+        function.seen.iter().for_each(|symbol| _ = readers.entry(*symbol).or_default().insert(turn));
         events[place] = new;
     }
     Ok(events)

@@ -11,14 +11,12 @@ use phasemill_schema::job::Episode;
 use phasemill_schema::observation::Size;
 use rustc_hash::FxHashMap;
 
-use super::bodies::{BodyId, EnvironmentId, Function, START, Step};
+use super::bodies::{Body, BodyId, EnvironmentId, Function, START, Step};
+use super::keeping::Keeping;
 use super::symbols::{Change, Symbol};
 use super::workshop::Workshop;
 use crate::identity::Facet;
 use crate::watch::Watch;
-
-/// A body that has been needed this often is kept, since more episodes are likely to come.
-const POPULAR: u32 = 8;
 
 /// Something that happened to one function in one step (from 0) of one episode (by place in the job).
 #[derive(Clone, PartialEq)]
@@ -59,6 +57,8 @@ struct Cursor {
     size: Option<Size>,
     /// Whether the size after the last step is still to be found.
     unmeasured: bool,
+    /// Whether it has gone on from the end of its past.
+    has_left: bool,
     /// What other functions' passes do to facets in this episode, and what this one's have, by time.
     writes: Vec<Write>,
 }
@@ -68,6 +68,7 @@ pub struct Sweep<'a> {
     workshop: &'a mut Workshop,
     function: &'a mut Function,
     episodes: &'a [&'a Episode],
+    keeping: Keeping,
     cursors: Vec<Cursor>,
     waiting: FxHashMap<BodyId, Vec<(Need, u32)>>,
     /// By how many wait, and then newest first, which is the one still in the function. Bodies for which
@@ -80,19 +81,19 @@ pub struct Sweep<'a> {
 }
 
 impl<'a> Sweep<'a> {
-    /// `writes` has a list for each episode. With `room`, popular bodies are kept for later jobs.
+    /// `writes` has a list for each episode.
     pub fn run(
         watch: &'a Watch,
         workshop: &'a mut Workshop,
         function: &'a mut Function,
         episodes: &'a [&'a Episode],
         writes: Vec<Vec<Write>>,
-        room: bool,
+        keeping: Keeping,
     ) -> anyhow::Result<Vec<Event>> {
         let size = function.sizes.get(&(START, 0)).copied().flatten();
         let cursors = writes
             .into_iter()
-            .map(|writes| Cursor { step: 0, body: START, size, unmeasured: false, writes })
+            .map(|writes| Cursor { step: 0, body: START, size, unmeasured: false, has_left: false, writes })
             .collect();
         let (waiting, queue, lone, clock, events, scratch) = Default::default();
         let mut sweep = Self {
@@ -100,6 +101,7 @@ impl<'a> Sweep<'a> {
             workshop,
             function,
             episodes,
+            keeping,
             cursors,
             waiting,
             queue,
@@ -114,9 +116,8 @@ impl<'a> Sweep<'a> {
                 sweep.serve(body)?;
             }
         }
-        let popular: Vec<_> =
-            sweep.function.bodies.iter().map(|body| room && body.demand >= POPULAR).collect();
-        sweep.workshop.release(sweep.function, &|body| popular[body as usize]);
+        sweep.workshop.release(sweep.function, &|_, body| keeping.keeps(body));
+        keeping.prune(sweep.function);
         sweep.events.sort_by_key(|event| event.episode);
         Ok(sweep.events)
     }
@@ -179,9 +180,14 @@ impl<'a> Sweep<'a> {
             }
             let cursor = &mut self.cursors[episode as usize];
             cursor.unmeasured = false;
-            let Some(&action) = self.episodes[episode as usize].actions.get(usize::from(step)) else {
-                return;
+            let Some(action) = self.episodes[episode as usize].action(step.into()) else {
+                return self.keeping.arrive(&mut self.function[body]);
             };
+            if usize::from(step) == self.episodes[episode as usize].past.len()
+                && !std::mem::replace(&mut cursor.has_left, true)
+            {
+                self.keeping.leave(&mut self.function[body]);
+            }
 
             if self.workshop.tool(action).needs.meet(self.function[body].traits) {
                 let environment = self.environment(episode, (step, place));
@@ -218,14 +224,14 @@ impl<'a> Sweep<'a> {
         };
         let Some(need) = others.iter().map(|(need, _)| *need).min_by_key(risk) else { return Ok(()) };
         let served: Vec<_> = others.extract_if(.., |(other, _)| *other == need).collect();
-        self.function[body].demand += served.len() as u32;
-        let keep = !others.is_empty() || self.function[body].demand >= POPULAR;
+        self.keeping.need(&mut self.function[body], served.len());
+        let keep = !others.is_empty() || self.keeping.keeps(&self.function[body]);
         if !others.is_empty() {
             self.waiting.insert(body, others);
         }
 
-        let waiting = &self.waiting;
-        let wanted = |other: BodyId| waiting.contains_key(&other);
+        let (waiting, keeping) = (&self.waiting, self.keeping);
+        let wanted = |id: BodyId, body: &Body| waiting.contains_key(&id) || keeping.keeps(body);
         match need {
             Need::Size(environment) => {
                 let size = self.workshop.size(self.watch, self.function, body, environment, &wanted)?;

@@ -12,6 +12,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::bodies::{Body, BodyId, EnvironmentId, Function, START, Step, Transition};
 use super::inert::Traits;
+use super::keeping::Usage;
 use super::symbols::{Environment, Symbols};
 use super::unvisited::Unvisited;
 use crate::constprop;
@@ -27,6 +28,9 @@ use crate::watch::{Watch, verdict};
 #[derive(Debug, thiserror::Error)]
 #[error("a pass did not repeat itself")]
 pub struct Diverged;
+
+/// Whether a body is worth keeping once it has to leave the function.
+type Wanted<'a> = &'a dyn Fn(BodyId, &Body) -> bool;
 
 #[derive(Clone, Copy)]
 enum Transform {
@@ -114,7 +118,7 @@ impl Workshop {
             origin,
             pinned: origin.is_none_or(|step| !self.tool(step.action).deterministic),
             holder: None,
-            demand: 0,
+            usage: Usage::default(),
             unvisited: Box::default(),
             code: None,
         }
@@ -124,17 +128,23 @@ impl Workshop {
         self.listing.read(value);
         self.listing.number();
         let hash = self.hasher.body(&self.listing);
-        let (transitions, sizes) = Default::default();
-        let by_hash = [(hash, START)].into_iter().collect();
-        Function {
+        let (bodies, by_hash, transitions, sizes, runs, seen, held, held_bodies, held_instructions) =
+            Default::default();
+        let mut function = Function {
             value,
             place,
-            bodies: vec![self.describe(value, hash, None)],
+            bodies,
             by_hash,
             transitions,
             sizes,
-            runs: false,
-        }
+            runs,
+            seen,
+            held,
+            held_bodies,
+            held_instructions,
+        };
+        function.add(self.describe(value, hash, None));
+        function
     }
 
     fn new_holder(&self, function: &Function) -> Value {
@@ -148,12 +158,12 @@ impl Workshop {
     }
 
     /// Empties the function. What it held is kept if it is `wanted` and there is no other copy.
-    fn unload(&mut self, function: &mut Function, wanted: &dyn Fn(BodyId) -> bool) {
+    fn unload(&mut self, function: &mut Function, wanted: Wanted) {
         let body = &function[self.loaded];
-        if body.holder.is_none() && (body.pinned || wanted(self.loaded)) {
+        if body.holder.is_none() && (body.pinned || wanted(self.loaded, body)) {
             let holder = self.new_holder(function);
             function.value.move_body_to(holder);
-            function[self.loaded].holder = Some(holder);
+            function.hold(self.loaded, holder);
         } else {
             function.value.erase_blocks();
         }
@@ -167,7 +177,7 @@ impl Workshop {
         function: &mut Function,
         body: BodyId,
         keep: bool,
-        wanted: &dyn Fn(BodyId) -> bool,
+        wanted: Wanted,
     ) -> anyhow::Result<()> {
         let keep = keep || function[body].pinned;
         if self.loaded != body {
@@ -193,7 +203,7 @@ impl Workshop {
             let holder = self.new_holder(function);
             self.listing.number();
             self.listing.copy_into(holder, |_| None);
-            function[body].holder = Some(holder);
+            function.hold(body, holder);
             // The copy has joined the use lists of globals, which a listing shows.
             self.listing.read(function.value);
         }
@@ -206,7 +216,7 @@ impl Workshop {
         watch: &Watch,
         function: &mut Function,
         body: BodyId,
-        wanted: &dyn Fn(BodyId) -> bool,
+        wanted: Wanted,
     ) -> anyhow::Result<()> {
         let (mut steps, mut ancestor) = (Vec::new(), body);
         while let Some(origin) = function[ancestor]
@@ -217,7 +227,7 @@ impl Workshop {
             ancestor = origin.body;
         }
         for (step, expected) in steps.into_iter().rev() {
-            let keep = function[step.body].holder.is_some() || wanted(step.body);
+            let keep = function[step.body].holder.is_some() || wanted(step.body, &function[step.body]);
             let transition = self.apply(watch, function, step, keep, wanted)?;
             ensure!(transition.is_some_and(|transition| transition.body == expected), Diverged);
         }
@@ -231,7 +241,7 @@ impl Workshop {
         function: &mut Function,
         step: Step,
         keep: bool,
-        wanted: &dyn Fn(BodyId) -> bool,
+        wanted: Wanted,
     ) -> anyhow::Result<Option<Transition>> {
         self.load(watch, function, step.body, keep, wanted)?;
         let Tool { transform, deterministic, .. } = *self.tool(step.action);
@@ -331,8 +341,7 @@ impl Workshop {
             };
             body.code = verdict(executor.add_body(source, &mut self.hasher))?.ok();
         }
-        function.bodies.push(body);
-        Ok(Some(*function.by_hash.entry(hash).or_insert(function.bodies.len() as BodyId - 1)))
+        Ok(Some(function.add(body)))
     }
 
     pub fn size(
@@ -341,7 +350,7 @@ impl Workshop {
         function: &mut Function,
         body: BodyId,
         environment: EnvironmentId,
-        wanted: &dyn Fn(BodyId) -> bool,
+        wanted: Wanted,
     ) -> anyhow::Result<Option<Size>> {
         self.load(watch, function, body, false, wanted)?;
         self.listing.number();
@@ -364,20 +373,17 @@ impl Workshop {
     }
 
     /// Ends the work on `function`, which gets its start body back. Other passes need it to be a definition.
-    pub fn release(&mut self, function: &mut Function, wanted: &dyn Fn(BodyId) -> bool) {
+    pub fn release(&mut self, function: &mut Function, wanted: Wanted) {
         if self.loaded != START || function[START].holder.is_some() {
             self.unload(function, wanted);
             self.reset(function);
         }
         self.stale = true;
-        for (id, body) in (0..).zip(&mut function.bodies) {
-            body.holder.take_if(|_| !body.pinned && !wanted(id)).into_iter().for_each(Value::erase_global);
-        }
     }
 
     pub fn start_size(&mut self, watch: &Watch, function: &mut Function) -> anyhow::Result<Size> {
-        let size = self.size(watch, function, START, 0, &|_| false)?;
-        self.release(function, &|_| false);
+        let size = self.size(watch, function, START, 0, &|_, _| false)?;
+        self.release(function, &|_, _| false);
         function.sizes.insert((START, 0), size);
         size.ok_or_else(|| anyhow!(Diverged))
     }

@@ -51,6 +51,9 @@ impl Store {
         self.move_run(run, &["running", "finished", "parked", "cancelled"], "deleting", None).await?;
         self.delete_rows("lease", run, &drop).await?;
         self.delete_rows("job", run, &drop).await?;
+        for table in ["agent_episode", "agent_result", "agent_call", "agent_count"] {
+            self.delete_rows(table, run, &drop).await?;
+        }
         self.delete_rows("episode", run, &episodes_done).await?;
         self.delete_rows("state", run, &drop).await?;
         self.delete_rows("timing", run, &drop).await?;

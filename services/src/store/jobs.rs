@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use phasemill_schema::config::RunConfig;
-use phasemill_schema::id::ProgramId;
+use phasemill_schema::id::{ProgramId, StateId};
 use sqlx::types::Uuid;
 
 use super::repair::SUSPICIOUS_DEATHS;
@@ -75,6 +75,9 @@ pub struct Claim {
     pub config: RunConfig,
     /// It is one episode, and may be what has been killing workers.
     pub suspect: bool,
+    /// Unknown until some job of its program has been stored.
+    pub start_cost: Option<i64>,
+    pub(super) agent_episodes: Option<Vec<i64>>,
 }
 
 impl Pending {
@@ -87,6 +90,19 @@ impl Pending {
 impl Claim {
     pub fn program(&self) -> ProgramId {
         ProgramId(self.content.as_u128())
+    }
+
+    pub(super) fn start(&self) -> StateId {
+        StateId(self.start_state.as_u128())
+    }
+
+    /// The key of the run, and the program's position in it.
+    pub fn place(&self) -> (i32, i32) {
+        (self.place.run.0, self.place.position)
+    }
+
+    pub fn is_for_agents(&self) -> bool {
+        self.agent_episodes.is_some()
     }
 }
 

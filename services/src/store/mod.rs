@@ -7,6 +7,7 @@ macro_rules! sql {
     };
 }
 
+mod agents;
 mod delete;
 mod jobs;
 mod migrate;
@@ -24,6 +25,7 @@ mod trouble;
 
 use std::time::Duration;
 
+pub use agents::{Asked, NewJobs, Service};
 use anyhow::Context;
 pub use jobs::{Claim, Lease, Pending, Slice, Slot};
 use phasemill_schema::Toolchain;

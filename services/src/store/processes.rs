@@ -11,6 +11,10 @@ impl ProcessId {
     pub fn random() -> Self {
         Self(rand::random())
     }
+
+    pub fn number(self) -> i64 {
+        self.0
+    }
 }
 
 #[derive(Clone, Copy)]

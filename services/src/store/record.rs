@@ -7,7 +7,8 @@ use anyhow::Context;
 use phasemill_schema::id::{CodeId, StateId};
 use phasemill_schema::job::Episode;
 use phasemill_schema::observation::{Observation, Timing};
-use phasemill_schema::outcome::{Report, Trace};
+use phasemill_schema::outcome::Report;
+use sqlx::PgConnection;
 use sqlx::types::Uuid;
 
 use super::rows::{EpisodeRow, Place, StateRow, TimingRow};
@@ -26,13 +27,13 @@ pub struct BaselineCosts {
 }
 
 /// A job's results, as rows.
-struct Rows<'a> {
+pub(super) struct Rows<'a> {
     place: Place,
     reward: Observation,
     start: StateId,
     report: &'a Report,
     start_cost: Option<i64>,
-    episodes: Vec<EpisodeRow>,
+    pub episodes: Vec<EpisodeRow>,
     states: Vec<StateRow>,
     seen: HashSet<StateId>,
     /// The lowest cost, then the fewest actions, then the lowest actions.
@@ -40,34 +41,38 @@ struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    fn new(
-        place: Place,
-        reward: Observation,
-        start: StateId,
-        episodes: &[Episode],
-        report: &'a Report,
-    ) -> anyhow::Result<Self> {
-        let (states, seen) = Default::default();
-        let mut rows = Self {
-            place,
-            reward,
-            start,
-            report,
-            start_cost: None,
-            episodes: Vec::new(),
-            states,
-            seen,
-            best: None,
-        };
-        rows.start_cost = episodes.first().and_then(|first| rows.add_state(start, (first.number, 0)));
-        rows.start_cost.into_iter().for_each(|cost| rows.offer(cost, &[]));
+    pub fn new(place: Place, reward: Observation, start: StateId, report: &'a Report) -> Self {
+        let (start_cost, episodes, states, seen, best) = Default::default();
+        Self { place, reward, start, report, start_cost, episodes, states, seen, best }
+    }
+
+    /// For `episodes` that begin at the start.
+    fn with_whole(mut self, episodes: &[Episode]) -> anyhow::Result<Self> {
         for episode in episodes {
-            let added = report.traces.get(&episode.number).and_then(|trace| rows.add_episode(episode, trace));
+            self.add_start(episode.number);
+            let added = self.add_episode(EpisodeRow::empty(self.place, episode.number), &episode.actions);
             added.with_context(|| format!("the report on episode {} is incomplete", episode.number))?;
         }
         // In the order of their key, they pack its index tighter.
-        rows.episodes.sort_by_key(|row| row.episode);
-        Ok(rows)
+        self.episodes.sort_by_key(|row| row.episode);
+        Ok(self)
+    }
+
+    /// Leaves out the states that `episodes` go on from, and the start if its cost is known.
+    pub fn take_as_stored(&mut self, start_cost: Option<i64>, episodes: &[Episode]) {
+        self.start_cost = start_cost;
+        self.seen.extend(start_cost.map(|_| self.start));
+        self.seen.extend(episodes.iter().filter_map(|episode| Some(episode.past.last()?.state)));
+    }
+
+    /// Adds the start state if it is new, as reached by `episode`, and returns its cost.
+    pub fn add_start(&mut self, episode: u32) -> Option<i64> {
+        if self.start_cost.is_none() {
+            let cost = self.add_state(self.start, (episode, 0))?;
+            self.offer(cost, &[]);
+            self.start_cost = Some(cost);
+        }
+        self.start_cost
     }
 
     /// Adds the state if it is new, with the episode and step that reached it, and returns its cost.
@@ -86,25 +91,60 @@ impl<'a> Rows<'a> {
         }
     }
 
-    fn add_episode(&mut self, episode: &Episode, trace: &Trace) -> Option<()> {
-        let (mut costs, mut effective, mut last) = (Vec::new(), Vec::new(), self.start);
-        for (step, (state, action)) in (1..).zip(trace.states.iter().zip(&episode.actions)) {
-            let cost = self.add_state(*state, (episode.number, step))?;
-            costs.push(cost);
+    /// Adds `row`, with the steps that the report has for it after trying `actions`.
+    pub fn add_episode(&mut self, mut row: EpisodeRow, actions: &[u16]) -> Option<&mut EpisodeRow> {
+        let (number, before) = (row.episode as u32, row.states.len());
+        let trace = self.report.traces.get(&number).filter(|trace| trace.states.len() <= actions.len())?;
+        let reached = (before + 1..).zip(&trace.states);
+        let costs =
+            reached.map(|(step, state)| self.add_state(*state, (number, step))).collect::<Option<_>>()?;
+        row.extend(actions, trace, costs);
+
+        let (mut effective, mut last) = (Vec::new(), Uuid::from_u128(self.start.0));
+        for (place, state) in row.states.iter().enumerate() {
             if std::mem::replace(&mut last, *state) != *state {
-                effective.push(*action as i16);
-                self.offer(cost, &effective);
+                effective.push(row.actions[place]);
+                if place >= before {
+                    self.offer(row.costs[place], &effective);
+                }
             }
         }
-        self.episodes.push(EpisodeRow::new(self.place, episode, trace, costs)?);
-        Some(())
+        self.episodes.push(row);
+        self.episodes.last_mut()
+    }
+
+    /// Stores the states, and what they show of their program.
+    ///
+    /// Other jobs write these rows too. They come late in a transaction, and always before the run's own, so
+    /// locks are held briefly and cannot form a cycle.
+    pub async fn store_states(
+        &self,
+        transaction: &mut PgConnection,
+        baselines: BaselineCosts,
+    ) -> anyhow::Result<()> {
+        if self.states.is_empty() && self.best.is_none() && baselines.o3_cost.or(baselines.oz_cost).is_none()
+        {
+            return Ok(());
+        }
+        let (best_cost, best_actions) = self.best.as_ref().map(|(cost, _, actions)| (cost, actions)).unzip();
+        let program = sqlx::query(sql!("record_program"))
+            .bind(self.place.run)
+            .bind(self.place.position)
+            .bind(self.start_cost)
+            .bind(baselines.o3_cost)
+            .bind(baselines.oz_cost)
+            .bind(best_cost)
+            .bind(best_actions);
+        program.execute(&mut *transaction).await?;
+        sqlx::query(sql!("record_states")).bind(&self.states).execute(transaction).await?;
+        Ok(())
     }
 }
 
 /// About how many bytes `report` would add to the database.
 pub fn stored_bytes(start: StateId, episodes: &[Episode], report: &Report) -> anyhow::Result<usize> {
-    let rows =
-        Rows::new(Place { run: RunKey(0), position: 0 }, Observation::IrCount, start, episodes, report)?;
+    let rows = Rows::new(Place { run: RunKey(0), position: 0 }, Observation::IrCount, start, report)
+        .with_whole(episodes)?;
     Ok(rows.episodes.iter().map(EpisodeRow::bytes).chain(rows.states.iter().map(StateRow::bytes)).sum())
 }
 
@@ -162,14 +202,7 @@ impl Store {
         baselines: BaselineCosts,
         spent: Duration,
     ) -> anyhow::Result<Option<u64>> {
-        let rows = Rows::new(
-            claim.place,
-            claim.config.reward,
-            StateId(claim.start_state.as_u128()),
-            episodes,
-            report,
-        )?;
-        let (best_cost, best_actions) = rows.best.map(|(cost, _, actions)| (cost, actions)).unzip();
+        let rows = Rows::new(claim.place, claim.config.reward, claim.start(), report).with_whole(episodes)?;
         let steps: usize = rows.episodes.iter().map(|episode| episode.actions.len()).sum();
         let failures = rows.episodes.iter().filter(|episode| episode.failure.is_some()).count();
 
@@ -178,24 +211,9 @@ impl Store {
         if job.execute(&mut *transaction).await?.rows_affected() == 0 {
             return Ok(None);
         }
-        // Rows that other jobs also write come last, and always in this order: the program, then the
-        // run. So locks are held briefly, and cannot form a cycle.
-        let statements = [
-            sqlx::query("INSERT INTO store.episode SELECT * FROM unnest($1::store.episode[])")
-                .bind(rows.episodes),
-            sqlx::query(sql!("record_program"))
-                .bind(claim.place.run)
-                .bind(claim.place.position)
-                .bind(rows.start_cost)
-                .bind(baselines.o3_cost)
-                .bind(baselines.oz_cost)
-                .bind(best_cost)
-                .bind(best_actions),
-            sqlx::query(sql!("record_states")).bind(rows.states),
-        ];
-        for statement in statements {
-            statement.execute(&mut *transaction).await?;
-        }
+        let insert = sqlx::query("INSERT INTO store.episode SELECT * FROM unnest($1::store.episode[])");
+        insert.bind(&rows.episodes).execute(&mut *transaction).await?;
+        rows.store_states(&mut transaction, baselines).await?;
         let progress = sqlx::query(sql!("record_progress"))
             .bind(claim.place.run)
             .bind(episodes.len() as i64)

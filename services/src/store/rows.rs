@@ -1,11 +1,12 @@
 //! Results as rows, and back. Each struct mirrors its table column for column, so that one array can carry
 //! all of a job's rows.
 
+use std::collections::BTreeMap;
+
 use phasemill_schema::id::{CodeId, StateId};
-use phasemill_schema::job::Episode;
 use phasemill_schema::observation::{Measurements, Probe, Profile, Size, Timing};
 use phasemill_schema::outcome::{Failure, Patch, Trace};
-use sqlx::types::Uuid;
+use sqlx::types::{Json, Uuid};
 
 use super::RunKey;
 
@@ -16,7 +17,7 @@ pub struct Place {
     pub position: i32,
 }
 
-#[derive(sqlx::Type, sqlx::FromRow)]
+#[derive(Clone, sqlx::Type, sqlx::FromRow)]
 #[sqlx(type_name = "store.episode")]
 pub struct EpisodeRow {
     run: RunKey,
@@ -26,8 +27,9 @@ pub struct EpisodeRow {
     pub states: Vec<Uuid>,
     pub costs: Vec<i64>,
     pub failure: Option<String>,
-    detail: Option<String>,
+    pub detail: Option<String>,
     patches: Option<Vec<u8>>,
+    probabilities: Option<Vec<Option<f64>>>,
 }
 
 #[derive(sqlx::Type, sqlx::FromRow)]
@@ -51,6 +53,8 @@ pub struct StateRow {
     function_profiles: Option<Vec<Vec<u8>>>,
     probe: Option<Vec<u8>>,
     pub code: Option<Uuid>,
+    function_cycles: Option<Json<BTreeMap<String, u64>>>,
+    ir: Option<String>,
 }
 
 #[derive(sqlx::Type, sqlx::FromRow)]
@@ -130,25 +134,60 @@ pub fn unpack_patches(mut packed: &[u8]) -> Vec<(u16, Patch)> {
 }
 
 impl EpisodeRow {
-    /// There is none if `trace` is longer than the episode.
-    pub fn new(
-        Place { run, position }: Place,
-        episode: &Episode,
-        trace: &Trace,
-        costs: Vec<i64>,
-    ) -> Option<Self> {
-        let tried = episode.actions.get(..trace.states.len() + usize::from(trace.failure.is_some()))?;
-        Some(Self {
+    pub fn empty(Place { run, position }: Place, number: u32) -> Self {
+        let (actions, states, costs, failure, detail, patches, probabilities) = Default::default();
+        Self {
             run,
             position,
-            episode: episode.number as i32,
-            actions: tried.iter().map(|action| *action as i16).collect(),
-            states: trace.states.iter().map(|state| Uuid::from_u128(state.0)).collect(),
+            episode: number as i32,
+            actions,
+            states,
             costs,
-            failure: trace.failure.as_ref().map(|failure| failure.status.to_string()),
-            detail: trace.failure.as_ref().map(|failure| failure.detail.clone()),
-            patches: Some(pack_patches(&trace.patches)).filter(|packed| !packed.is_empty()),
-        })
+            failure,
+            detail,
+            patches,
+            probabilities,
+        }
+    }
+
+    /// Adds the steps of `trace`, which came of trying `actions` and has `costs`.
+    pub fn extend(&mut self, actions: &[u16], trace: &Trace, costs: Vec<i64>) {
+        let before = self.actions.len() as u16;
+        let patches: Vec<_> =
+            trace.patches.iter().map(|(step, patch)| (before + step, patch.clone())).collect();
+        if !patches.is_empty() {
+            self.patches.get_or_insert_default().extend(pack_patches(&patches));
+        }
+        let tried = actions.iter().take(trace.states.len() + usize::from(trace.failure.is_some()));
+        self.actions.extend(tried.map(|action| *action as i16));
+        self.states.extend(trace.states.iter().map(|state| Uuid::from_u128(state.0)));
+        self.costs.extend(costs);
+        self.failure = trace.failure.as_ref().map(|failure| failure.status.to_string());
+        self.detail = trace.failure.as_ref().map(|failure| failure.detail.clone());
+    }
+
+    /// Sets the probabilities of the actions after the first `before`.
+    pub fn set_probabilities(&mut self, before: usize, given: &[Option<f64>]) {
+        let mut all = self.probabilities.take().unwrap_or_default();
+        all.resize(before, None);
+        all.extend(given.iter().take(self.actions.len() - before));
+        self.probabilities = all.iter().any(Option::is_some).then_some(all);
+    }
+
+    /// Its first `steps` steps, which succeeded, as another episode.
+    pub fn fork(mut self, number: u32, steps: usize) -> Self {
+        self.actions.truncate(steps);
+        self.states.truncate(steps);
+        self.costs.truncate(steps);
+        self.set_probabilities(steps, &[]);
+        let mut patches = unpack_patches(self.patches.as_deref().unwrap_or_default());
+        patches.retain(|(step, _)| usize::from(*step) <= steps);
+        let patches = (!patches.is_empty()).then(|| pack_patches(&patches));
+        Self { episode: number as i32, failure: None, detail: None, patches, ..self }
+    }
+
+    pub fn action_numbers(&self) -> Vec<u16> {
+        self.actions.iter().map(|action| *action as u16).collect()
     }
 
     pub fn trace(&self) -> anyhow::Result<Trace> {
@@ -198,6 +237,8 @@ impl StateRow {
                 .map(|functions| functions.map(|(_, profile)| pack_profile(profile)).collect()),
             probe: measured.probe.as_ref().map(pack_probe),
             code: measured.runtime.as_ref().map(|timing| Uuid::from_u128(timing.code.0)),
+            function_cycles: measured.function_cycles.clone().map(Json),
+            ir: measured.ir.clone(),
         }
     }
 
@@ -217,15 +258,24 @@ impl StateRow {
             profile: self.profile.as_deref().map(unpack_profile),
             function_profile: self.function_names.map(|names| names.into_iter().zip(profiles).collect()),
             probe: self.probe.as_deref().map(unpack_probe),
+            function_cycles: self.function_cycles.map(|cycles| cycles.0),
+            ir: self.ir,
         }
     }
 
     /// About what it takes on disk, with its index entries.
     pub fn bytes(&self) -> usize {
         let packed = [&self.autophase, &self.instcount, &self.profile, &self.probe].into_iter().flatten();
-        let names = self.function_names.iter().flatten().map(String::len);
+        let names = self
+            .function_names
+            .iter()
+            .flatten()
+            .chain(self.function_cycles.iter().flat_map(|cycles| cycles.keys()))
+            .map(String::len);
         let vectors = packed.chain(self.function_profiles.iter().flatten()).map(Vec::len).chain(names);
-        125 + vectors.map(|length| length + 4).sum::<usize>()
+        // Postgres compresses IR text to about a fifth.
+        125 + self.ir.as_ref().map_or(0, |text| text.len() / 5)
+            + vectors.map(|length| length + 4).sum::<usize>()
     }
 }
 
@@ -268,6 +318,8 @@ mod tests {
             profile: Some(profile.clone()),
             function_profile: Some(vec![("main".to_owned(), profile)]),
             probe: Some(vec![(0, Some(0)), (1, Some(-300)), (8, None), (33, Some(64))]),
+            function_cycles: Some([("main".to_owned(), 5)].into()),
+            ir: Some("text".to_owned()),
         };
         let row = StateRow::new(Place { run: RunKey(1), position: 0 }, StateId(9), (0, 0), &measured);
         assert_eq!(row.measurements(None), measured);

@@ -14,7 +14,7 @@ pub use rows::assert_same_lines;
 
 /// Every observation, as `--observe` takes them.
 pub const EVERYTHING: &str =
-    "ir-count,text-size,executed,est-cycles,autophase,instcount,profile,function-profile";
+    "ir-count,text-size,executed,est-cycles,autophase,instcount,profile,function-profile,function-cycles";
 
 #[track_caller]
 pub fn assert_contains(text: &str, part: &str) {
