@@ -3,19 +3,22 @@
 mod args;
 mod commands;
 mod import;
+mod logs;
+mod monitor;
 mod output;
 mod progress;
 mod site;
+mod urls;
 mod workforce;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use args::{Cli, Command};
-use clap::Parser;
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches};
+use logs::Logs;
+use monitor::Monitor;
 use site::Site;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 /// With its `override` feature it is LLVM's `malloc` too, which makes passes markedly faster.
 #[global_allocator]
@@ -44,32 +47,40 @@ pub async fn interruptible<T>(work: impl Future<Output = anyhow::Result<T>>) -> 
     }
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
-    match command {
-        Command::Engine => phasemill_engine::serve(),
-        Command::Keep { server, home } => phasemill_services::private::keep(server, &home),
-        Command::User(command) => {
-            let filter = EnvFilter::try_from_env("PHASEMILL_LOG")
-                .unwrap_or_else(|_| "warn,lapin=off,sqlx=error".into());
-            let colour = std::io::stderr().is_terminal();
-            tracing_subscriber::fmt()
-                .with_env_filter(filter)
-                .with_ansi(colour)
-                .with_writer(std::io::stderr)
-                .init();
-            // The site outlives the runtime, so every connection is closed before a private server stops.
-            let mut site = Site::from_environment()?;
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(commands::run(*command, &mut site))
-        }
+/// The command line, with the options that shape the process and not its work.
+fn arguments() -> ArgMatches {
+    let monitored = |cli: clap::Command, name| cli.mut_subcommand(name, Monitor::augment_args);
+    monitor::COMMANDS.into_iter().fold(Logs::augment_args(Cli::command()), monitored).get_matches()
+}
+
+fn read<T: FromArgMatches>(arguments: &ArgMatches) -> T {
+    T::from_arg_matches(arguments).unwrap_or_else(|error| error.exit())
+}
+
+fn run(arguments: &ArgMatches, logs: &Logs) -> anyhow::Result<()> {
+    let command = match read::<Cli>(arguments).command {
+        Command::Engine => return phasemill_engine::serve(),
+        Command::Keep { server, home } => return phasemill_services::private::keep(server, &home),
+        Command::User(command) => *command,
+    };
+    logs.start()?;
+    // The site outlives the runtime, so every connection is closed before a private server stops.
+    let mut site = Site::from_environment()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    if let Some((_, arguments)) = arguments.subcommand().filter(|(name, _)| monitor::COMMANDS.contains(name))
+    {
+        runtime.block_on(read::<Monitor>(arguments).start())?;
     }
+    runtime.block_on(commands::run(command, &mut site))
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run(Cli::parse().command) else { return ExitCode::SUCCESS };
+    let arguments = arguments();
+    let logs = read(&arguments);
+    let Err(error) = run(&arguments, &logs) else { return ExitCode::SUCCESS };
     if output::is_closed_pipe(&error) {
         return ExitCode::SUCCESS;
     }
-    eprintln!("phasemill: {}", output::printable(&format!("{error:#}")));
+    logs.report(&error);
     if error.is::<Interrupted>() { ExitCode::from(130) } else { ExitCode::FAILURE }
 }

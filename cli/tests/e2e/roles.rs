@@ -1,0 +1,156 @@
+//! A cluster works with each process under its own Postgres role, and each role is refused the rest.
+
+use crate::harness::{Background, Home, assert_contains};
+use crate::servers::Servers;
+
+#[track_caller]
+fn assert_refused(machine: &Home, statement: &str) {
+    let message = machine.error(&format!("sql {}", shlex::try_quote(statement).unwrap()));
+    let refused =
+        ["permission denied", "must be owner", "has no privileges"].iter().any(|it| message.contains(it));
+    assert!(refused, "{statement}: {message}");
+}
+
+#[test]
+fn a_cluster_runs_under_its_roles() {
+    let servers = Servers::start("");
+    servers.install("mill");
+    let [coordinator, worker, client, reader] =
+        ["coordinator", "worker", "client", "reader"].map(|role| servers.login("mill", role));
+    let processes = [coordinator.phasemill("coordinator"), worker.phasemill("worker")].map(Background::start);
+
+    let run = "run builtin/max-flow --name first --episodes 6 --without gvn-sink";
+    client.ok("corpus add fixtures/word-count --name mine --license MIT");
+    client.ok("corpus list mine");
+    client.ok(run);
+    // These take over stored episodes, and store timings.
+    client.ok("run builtin/max-flow --name longer --episodes 8 --without gvn-sink");
+    client.ok("run mine --name timed --episodes 1 --length 1 --reward runtime");
+    client.ok("resume first");
+    let local = Home::new();
+    local.ok(run);
+    reader.rows("first").assert_same(&local.rows("first"));
+
+    for view in reader.column("SELECT viewname FROM pg_views WHERE schemaname = 'public'") {
+        reader.ok(&format!("sql 'SELECT * FROM {view} LIMIT 1'"));
+    }
+    reader.ok(&format!("show {}", reader.column("SELECT id FROM states LIMIT 1")[0]));
+    reader.ok("wait first");
+    for (machine, role) in
+        [(&coordinator, "coordinator"), (&worker, "worker"), (&client, "client"), (&reader, "reader")]
+    {
+        machine.ok("status");
+        let report = machine.ok("doctor").stdout;
+        assert_contains(&report, &format!("the login has all that a {role} needs"));
+        assert_eq!(report.contains("clang"), role == "client", "{report}");
+    }
+
+    // A warning would tell of a statement that was refused and merely retried.
+    for process in processes {
+        assert_eq!(process.interrupt(0), "");
+    }
+}
+
+#[test]
+fn each_role_is_refused_what_it_does_not_need() {
+    let servers = Servers::start("--local");
+    servers.install("mill");
+    let nobody = [
+        "UPDATE store.episode SET costs = '{}'",
+        "UPDATE store.run SET config = '{}'",
+        "UPDATE store.content SET bitcode = ''",
+        "TRUNCATE store.episode",
+        "DROP VIEW steps",
+        "CREATE TABLE store.mine ()",
+        "DELETE FROM _sqlx_migrations",
+        "DELETE FROM store.privilege",
+        "CREATE ROLE mine",
+    ];
+    let [results, erase, start, import, publish] = [
+        "INSERT INTO store.episode SELECT * FROM store.episode",
+        "DELETE FROM store.episode",
+        "INSERT INTO store.run (name) VALUES ('mine')",
+        "INSERT INTO store.content (id) VALUES (NULL)",
+        "INSERT INTO store.job (run) VALUES (1)",
+    ];
+    let (steps, code) = ("SELECT FROM steps", "SELECT bitcode FROM store.content");
+    for (role, statements) in [
+        ("reader", &[results, erase, start, import, publish, "UPDATE runs SET status = 'parked'"][..]),
+        ("client", &[results, publish, "DELETE FROM store.process"]),
+        ("coordinator", &[results, erase, start, import, steps, code, "SELECT FROM store.state"]),
+        (
+            "worker",
+            &[erase, start, import, publish, "DELETE FROM store.state", "UPDATE store.state SET step = 0"],
+        ),
+    ] {
+        let machine = servers.login("mill", role);
+        nobody.iter().chain(statements).for_each(|statement| assert_refused(&machine, statement));
+        assert_contains(&machine.error("migrate"), "owner");
+    }
+
+    // What was added to a role by hand goes at the next migration. Other grants stay.
+    let owner = servers.login("mill", "owner");
+    servers.administer("CREATE ROLE guest");
+    owner.column("GRANT DELETE ON store.episode TO mill_worker, guest");
+    owner.ok("migrate");
+    assert_refused(&servers.login("mill", "worker"), erase);
+    assert_eq!(owner.column("SELECT has_table_privilege('guest', 'store.episode', 'DELETE')"), ["t"]);
+}
+
+#[test]
+fn roles_open_no_other_database() {
+    let servers = Servers::start("--local");
+    servers.administer("CREATE ROLE admin LOGIN CREATEDB CREATEROLE PASSWORD 'secret-of-admin'");
+    servers.create_as(&servers.url("admin", "postgres"), "mill");
+    servers.login("mill", "owner").ok("migrate");
+    servers.install("other");
+
+    // Anybody may connect to these two, and the copy starts with the grants of the original.
+    servers.administer("CREATE DATABASE copy TEMPLATE mill");
+    let copy = servers.machine(&format!("{}?dbname=copy", servers.superuser));
+    copy.ok("migrate");
+    for login in ["mill_coordinator", "mill_worker", "mill_client", "mill_reader"] {
+        servers.machine(&servers.url(login, "mill")).ok("status");
+        for database in ["other", "postgres", "copy"] {
+            assert_refused(&servers.machine(&servers.url(login, database)), "SELECT FROM runs");
+        }
+        let open = format!(
+            "SELECT count(*) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+             WHERE nspname IN ('public', 'store') AND relkind IN ('r', 'v')
+               AND (has_any_column_privilege('{login}', c.oid, 'SELECT, INSERT, UPDATE')
+                    OR has_table_privilege('{login}', c.oid, 'DELETE'))"
+        );
+        let definers = format!(
+            "SELECT count(*) FROM pg_proc WHERE prosecdef AND has_function_privilege('{login}', oid, 'EXECUTE')
+             AND has_schema_privilege('{login}', pronamespace, 'USAGE')"
+        );
+        assert_eq!([copy.number(&open), copy.number(&definers)], [0, 0], "{login}");
+    }
+}
+
+#[test]
+fn migrate_makes_the_roles_if_it_may_and_works_without_them() {
+    let servers = Servers::start("--local");
+    servers.administer("CREATE ROLE plain LOGIN PASSWORD 'secret-of-plain'");
+    servers.administer("CREATE DATABASE \"Odd-name\" OWNER plain");
+    let owner = servers.machine(&servers.url("plain", "Odd-name"));
+    for migration in [(); 3].map(|()| Background::start(owner.phasemill("migrate"))) {
+        migration.finish(0);
+    }
+    let made =
+        "SELECT count(*) FROM pg_roles WHERE rolname = current_database() || '_reader' AND NOT rolcanlogin";
+    assert_eq!([owner.number(made), servers.home.number(made)], [0, 1]);
+
+    servers.administer("CREATE ROLE \"Odd-name_reader\"");
+    servers.administer("CREATE ROLE ada LOGIN PASSWORD 'secret-of-ada' IN ROLE \"Odd-name_reader\"");
+    let ada = servers.machine(&servers.url("ada", "Odd-name"));
+    assert_contains(&ada.error("status"), "Odd-name_reader");
+    owner.ok("migrate");
+    assert_eq!(ada.number("SELECT count(*) FROM steps"), 0);
+
+    // Cut to Postgres's 63 bytes, the names of all its roles would be the same.
+    let long = "x".repeat(62);
+    servers.administer(&format!("CREATE DATABASE {long}"));
+    servers.machine(&format!("{}?dbname={long}", servers.superuser)).ok("migrate");
+    assert_eq!(servers.home.number("SELECT count(*) FROM pg_roles WHERE rolname LIKE 'xxx%'"), 0);
+}

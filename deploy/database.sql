@@ -1,0 +1,27 @@
+-- Creates Phasemill's database and a login for each role. An administrator runs it once, with psql 15 or later
+-- and the five passwords in the environment:
+--
+--   psql "$ADMIN_URL" -f deploy/database.sql [-v database=NAME]
+--
+-- The owner then runs `phasemill migrate`, which grants the other four their privileges.
+\set ON_ERROR_STOP on
+\if :{?database}
+\else
+    \set database phasemill
+\endif
+\set owner :database _owner
+\getenv owner_password OWNER_PASSWORD
+\getenv coordinator_password COORDINATOR_PASSWORD
+\getenv worker_password WORKER_PASSWORD
+\getenv client_password CLIENT_PASSWORD
+\getenv reader_password READER_PASSWORD
+
+SELECT format('CREATE ROLE %I LOGIN PASSWORD %L', :'database' || '_' || role, password)
+FROM (VALUES ('owner', :'owner_password'), ('coordinator', :'coordinator_password'), ('worker', :'worker_password'),
+             ('client', :'client_password'), ('reader', :'reader_password')) AS login (role, password)
+\gexec
+
+-- A managed server's administrator is no superuser, and can give a database only to a role that it is in.
+GRANT :"owner" TO CURRENT_USER;
+CREATE DATABASE :"database" OWNER :"owner" ENCODING 'UTF8' TEMPLATE template0;
+REVOKE ALL ON DATABASE :"database" FROM PUBLIC;

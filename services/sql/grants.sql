@@ -1,0 +1,97 @@
+-- Who may do what. `phasemill migrate` applies this file each time, after the migrations.
+--
+-- Roles belong to a whole server, so they are named after the database: `phasemill_worker` in `phasemill`.
+-- An owner who may not create roles grants to those that an administrator has made.
+
+-- Grants that were made by hand, to other roles, stay.
+DO $$
+DECLARE
+    former record;
+BEGIN
+    FOR former IN
+        SELECT DISTINCT grantee, CASE privilege WHEN 'EXECUTE' THEN 'FUNCTION' ELSE 'TABLE' END AS kind,
+               CASE privilege WHEN 'EXECUTE' THEN to_regprocedure(object)::text ELSE to_regclass(object)::text END AS object
+        FROM store.privilege JOIN pg_roles ON rolname = grantee
+    LOOP
+        EXECUTE format('REVOKE ALL ON SCHEMA store FROM %I', former.grantee);
+        CONTINUE WHEN former.object IS NULL;
+        EXECUTE format('REVOKE ALL ON %s %s FROM %I', former.kind, former.object, former.grantee);
+    END LOOP;
+END
+$$;
+DELETE FROM store.privilege;
+
+-- Each list is split at white space. A function is written without any, as in `name(text,integer)`.
+INSERT INTO store.privilege
+SELECT role, current_database() || '_' || role, privilege, object, column_name
+FROM (VALUES
+    -- Every command checks the schema's version, and `status` and `doctor` work for all.
+    ('reader client coordinator worker', 'SELECT', '_sqlx_migrations runs store.run store.process', NULL),
+    ('reader client coordinator worker', 'SELECT', 'store.installation store.privilege', NULL),
+
+    -- The views, and what `show` rebuilds a state from.
+    ('reader client', 'SELECT', 'programs run_programs episodes steps states findings features', NULL),
+    ('reader client', 'SELECT', 'store.content store.run_program store.episode store.state', NULL),
+
+    -- Importing programs, and starting and managing runs.
+    ('client', 'SELECT INSERT', 'store.content store.program store.corpus_member store.mismatch', NULL),
+    ('client', 'UPDATE', 'store.content', 'reference not_runnable'),
+    ('client', 'UPDATE', 'store.program', 'license'),
+    ('client', 'UPDATE', 'store.corpus_member', 'content'),
+    ('client', 'INSERT', 'store.run store.lease store.run_program', NULL),
+    ('client', 'UPDATE', 'store.run', 'status error'),
+    ('client', 'SELECT', 'store.job', NULL),
+    ('client', 'UPDATE', 'store.job', 'errors due_at'),
+
+    ('coordinator worker', 'SELECT', 'store.run_program store.job store.lease', NULL),
+    ('coordinator worker', 'INSERT DELETE', 'store.process', NULL),
+    ('coordinator worker', 'UPDATE', 'store.process', 'alive_until'),
+    ('coordinator worker', 'UPDATE', 'store.job', 'worker due_at'),
+    ('coordinator worker', 'UPDATE', 'store.lease', 'coordinator expires_at'),
+
+    -- A coordinator cuts runs into jobs. It sees neither programs nor results.
+    ('coordinator', 'SELECT', 'store.content', 'id ir_count reference'),
+    ('coordinator', 'INSERT', 'store.job', NULL),
+    ('coordinator', 'UPDATE', 'store.lease', 'next_position next_episode'),
+
+    -- A worker adds results. It cannot change or remove an episode, a state, a program or a run's config.
+    ('worker', 'SELECT', 'store.content', NULL),
+    ('worker', 'SELECT INSERT', 'store.episode store.state store.timing', NULL),
+    ('worker', 'DELETE', 'store.job', NULL),
+    ('worker', 'UPDATE', 'store.job', 'errors'),
+    ('worker', 'UPDATE', 'store.run', 'status error episodes_done steps_done failures finished_at'),
+    ('worker', 'UPDATE', 'store.run_program', 'start_cost o3_cost oz_cost start_nanoseconds best_cost best_actions')
+) AS line (roles, privileges, objects, columns)
+CROSS JOIN regexp_split_to_table(roles, '\s+') AS role
+CROSS JOIN regexp_split_to_table(privileges, '\s+') AS privilege
+CROSS JOIN regexp_split_to_table(objects, '\s+') AS object
+LEFT JOIN regexp_split_to_table(columns, '\s+') AS column_name ON true;
+
+DO $$
+DECLARE
+    wanted record;
+BEGIN
+    -- Everybody may call a function until that is revoked.
+    FOR wanted IN SELECT DISTINCT object FROM store.privilege WHERE privilege = 'EXECUTE' LOOP
+        EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', wanted.object);
+    END LOOP;
+
+    -- Postgres would cut a longer name short, and two roles or two databases could then share it.
+    FOR wanted IN SELECT DISTINCT grantee FROM store.privilege WHERE octet_length(grantee) <= 63 LOOP
+        BEGIN
+            EXECUTE format('CREATE ROLE %I', wanted.grantee);
+        EXCEPTION WHEN duplicate_object OR insufficient_privilege THEN
+        END;
+    END LOOP;
+
+    FOR wanted IN SELECT DISTINCT grantee FROM store.privilege JOIN pg_roles ON rolname = grantee LOOP
+        EXECUTE format('GRANT CONNECT ON DATABASE %I TO %I', current_database(), wanted.grantee);
+        EXECUTE format('GRANT USAGE ON SCHEMA store TO %I', wanted.grantee);
+    END LOOP;
+
+    FOR wanted IN SELECT p.* FROM store.privilege p JOIN pg_roles ON rolname = grantee LOOP
+        EXECUTE format('GRANT %s %s ON %s %s TO %I', wanted.privilege, '(' || quote_ident(wanted.column_name) || ')',
+                       CASE wanted.privilege WHEN 'EXECUTE' THEN 'FUNCTION' ELSE 'TABLE' END, wanted.object, wanted.grantee);
+    END LOOP;
+END
+$$;
