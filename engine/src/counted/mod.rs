@@ -10,7 +10,7 @@ mod graph;
 mod plan;
 mod symbols;
 
-use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 use std::ffi::CStr;
 use std::ops::Range;
 
@@ -18,12 +18,15 @@ use anyhow::Context;
 use compiler::Compiler;
 pub use counts::Counts;
 use phasemill_schema::config::Limits;
+use phasemill_schema::id::digest;
 use phasemill_schema::outcome::{Failure, Status};
 use phasemill_schema::program::Program;
 use plan::Plan;
+use rustc_hash::FxHashMap;
 pub use symbols::Symbols;
 
 use crate::extract::{BODY, Extract};
+use crate::identity::Hasher;
 use crate::launcher::{Launcher, is_cxx};
 use crate::llvm::{Counters, Listing, Module, Value};
 use crate::sandbox::{Outcome, layout};
@@ -37,6 +40,9 @@ pub struct Executor {
     functions: Vec<Function>,
     counters_used: usize,
     unwinds: bool,
+    listing: Listing,
+    /// The counters after each run, by the addresses of its bodies.
+    runs: FxHashMap<u128, Box<[u64]>>,
 }
 
 /// One of the module's definitions.
@@ -48,6 +54,8 @@ struct Function {
     code: Option<Code>,
     /// The counters that its bodies share.
     counters: Range<usize>,
+    /// The address and unwind table of each further body, by the hash of what was compiled.
+    linked: FxHashMap<u128, (usize, Option<usize>)>,
 }
 
 /// A body to compile.
@@ -76,6 +84,41 @@ pub struct Run {
     pub counts: Counts,
 }
 
+impl Code {
+    fn counters(&self) -> Range<usize> {
+        self.first_counter..self.first_counter + self.plan.counters()
+    }
+}
+
+/// Runs `bodies`, one for each of `functions`, and returns their counters end to end.
+fn launch(
+    launcher: &mut Launcher,
+    functions: &[Function],
+    bodies: &[Option<&Code>],
+) -> anyhow::Result<(Outcome, Box<[u64]>)> {
+    for (function, code) in
+        functions.iter().zip(bodies).filter_map(|(function, code)| Some((function, (*code)?)))
+    {
+        function.stub.into_iter().for_each(|stub| launcher.linker.point(stub, code.address));
+        launcher.linker.sandbox.counters()[code.counters()].fill(0);
+    }
+    let outcome =
+        launcher.run(&bodies.iter().flatten().filter_map(|code| code.unwind_table).collect::<Vec<_>>())?;
+    let counters = &*launcher.linker.sandbox.counters();
+    Ok((outcome, bodies.iter().flatten().flat_map(|code| &counters[code.counters()]).copied().collect()))
+}
+
+fn tally(
+    functions: &[Function],
+    bodies: &[Option<&Code>],
+    mut counters: &[u64],
+    by_function: bool,
+) -> Counts {
+    let counted =
+        bodies.iter().map(|code| Some((&(*code)?.plan, counters.split_off(..(*code)?.plan.counters())?)));
+    Counts::tally(functions.iter().map(|function| &*function.name).zip(counted), by_function)
+}
+
 impl Executor {
     pub fn new(launcher: Launcher, hot_functions: Vec<String>) -> Self {
         Self {
@@ -85,6 +128,8 @@ impl Executor {
             functions: Vec::new(),
             counters_used: 0,
             unwinds: false,
+            listing: Listing::default(),
+            runs: FxHashMap::default(),
         }
     }
 
@@ -95,38 +140,46 @@ impl Executor {
     }
 
     /// Adds counters to `locals`, the values of the source's body or of a copy, which live in `module`.
-    fn instrument(&mut self, source: Source, module: &Module, locals: &[Value]) -> Result<Code, Failure> {
+    fn instrument(
+        &mut self,
+        source: Source,
+        module: &Module,
+        locals: &[Option<Value>],
+    ) -> Result<Code, Failure> {
         let range = &mut self.functions[source.place].counters;
-        let plan = Plan::instrument(source.listing, locals, &Counters::new(module, COUNTERS), |count| {
-            if count > range.len() {
-                *range = self.counters_used..self.counters_used + count + count / 2;
-                self.counters_used = range.end;
-            }
-            let first = (self.counters_used * 8 <= layout::COUNTERS.len()).then_some(range.start);
-            first.ok_or_else(|| Failure::new(Status::BuildFailed, "it has too many branches to count"))
-        })?;
+        let plan = Plan::instrument(
+            source.listing,
+            source.unvisited,
+            locals,
+            &Counters::new(module, COUNTERS),
+            |count| {
+                if count > range.len() {
+                    *range = self.counters_used..self.counters_used + count + count / 2;
+                    self.counters_used = range.end;
+                }
+                let first = (self.counters_used * 8 <= layout::COUNTERS.len()).then_some(range.start);
+                first.ok_or_else(|| Failure::new(Status::BuildFailed, "it has too many branches to count"))
+            },
+        )?;
         Ok(Code { address: 0, unwind_table: None, plan, first_counter: range.start })
     }
 
-    fn compile(&mut self, source: Source) -> Result<(Code, Vec<u8>), Failure> {
+    /// The body with its counters, as a module of its own.
+    fn extract(&mut self, source: Source) -> Result<(Code, Module, Value), Failure> {
         let mirror = |into: &Module, global| source.symbols.mirror(into, global);
         let mut extract = Extract::new(source.module, source.function, mirror);
-        let locals = extract.copy_body(source.listing);
+        let locals = extract.abridge_body(source.listing, source.unvisited);
         extract.copy_personality(source.function);
         if !self.unwinds {
             extract.function.remove_function_attribute("uwtable");
             extract.function.add_function_attribute("nounwind");
         }
         let code = self.instrument(source, &extract.module, &locals)?;
-        // The code generator drops the blocks that only traps led to.
-        let visited = (0..source.unvisited.len()).filter(|block| !source.unvisited[*block]);
-        let traps: BTreeSet<_> = visited
-            .flat_map(|block| source.listing.successors(block))
-            .filter(|block| source.unvisited[*block])
-            .collect();
-        traps.into_iter().for_each(|block| locals[source.listing.first_block() + block].make_trap());
-        let hot = self.hot_functions.contains(&self.functions[source.place].name);
-        Ok((code, self.compiler.compile(extract.module, hot)?))
+        Ok((code, extract.module, extract.function))
+    }
+
+    fn compile(&mut self, place: usize, module: Module) -> Result<Vec<u8>, Failure> {
+        self.compiler.compile(module, self.hot_functions.contains(&self.functions[place].name))
     }
 
     fn link(&mut self, (code, object): (Code, Vec<u8>)) -> anyhow::Result<Code> {
@@ -135,9 +188,20 @@ impl Executor {
     }
 
     /// Compiles and links another body for a function of the loaded module.
-    pub fn add_body(&mut self, source: Source) -> anyhow::Result<Code> {
-        let compiled = self.compile(source)?;
-        self.link(compiled)
+    ///
+    /// Half of all bodies differ from an earlier one only in what their copies leave out, and share its code.
+    pub fn add_body(&mut self, source: Source, hasher: &mut Hasher) -> anyhow::Result<Code> {
+        let (code, module, function) = self.extract(source)?;
+        self.listing.read(function);
+        self.listing.number();
+        let hash = hasher.foreign_body(&self.listing);
+        if let Some(&(address, unwind_table)) = self.functions[source.place].linked.get(&hash) {
+            return Ok(Code { address, unwind_table, ..code });
+        }
+        let object = self.compile(source.place, module)?;
+        let code = self.link((code, object))?;
+        self.functions[source.place].linked.insert(hash, (code.address, code.unwind_table));
+        Ok(code)
     }
 
     /// Whether another job could run out of room for its bodies.
@@ -152,6 +216,7 @@ impl Executor {
             is_cxx(module) || module.definitions().any(|function| function.personality().is_some());
         self.counters_used = 1;
         self.functions.clear();
+        self.runs.clear();
         let symbols = Symbols::new(module, &mut self.launcher)?;
         let linker = &mut self.launcher.linker;
         linker.define(COUNTERS.to_bytes(), layout::COUNTERS.start);
@@ -160,7 +225,14 @@ impl Executor {
                 (symbols.of(function), String::from_utf8_lossy(function.name()).into_owned());
             let stub = symbol.own.then(|| linker.add_stub()).transpose()?;
             stub.into_iter().for_each(|stub| linker.define(&symbol.name, stub));
-            self.functions.push(Function { name, size: 0, stub, code: None, counters: 0..0 });
+            self.functions.push(Function {
+                name,
+                size: 0,
+                stub,
+                code: None,
+                counters: 0..0,
+                linked: FxHashMap::default(),
+            });
         }
         Ok(symbols)
     }
@@ -186,10 +258,12 @@ impl Executor {
                 emptied.push(function);
             } else if function.blocks().any(Value::is_block_address_taken) {
                 // Variables may hold the addresses of its blocks, so it is compiled with them.
-                let code = self.instrument(source, &module, &listing.locals().collect::<Vec<_>>())?;
+                let code =
+                    self.instrument(source, &module, &listing.locals().map(Some).collect::<Vec<_>>())?;
                 in_place.push((place, code, &symbols.of(function).name));
             } else {
-                apart.push((place, self.compile(source)?));
+                let (code, copy, _) = self.extract(source)?;
+                apart.push((place, (code, self.compile(place, copy)?)));
                 emptied.push(function);
             }
         }
@@ -208,29 +282,28 @@ impl Executor {
         Ok(self.launcher.finish(&variables, self.functions.len())?)
     }
 
-    /// Runs the loaded program, with the body that `choose` gives for a definition in place of its own.
-    pub fn run<'a>(
+    /// Runs the loaded program.
+    pub fn run(&mut self, by_function: bool) -> anyhow::Result<Run> {
+        let bodies: Vec<_> = self.functions.iter().map(|function| function.code.as_ref()).collect();
+        let (outcome, counters) = launch(&mut self.launcher, &self.functions, &bodies)?;
+        Ok(Run { outcome, counts: tally(&self.functions, &bodies, &counters, by_function) })
+    }
+
+    /// What the loaded program does with the body that `choose` gives for a definition in place of its own.
+    /// Bodies that share their code share a run too.
+    pub fn count<'a>(
         &mut self,
         choose: impl Fn(usize) -> Option<&'a Code>,
         by_function: bool,
-    ) -> anyhow::Result<Run> {
+    ) -> anyhow::Result<Counts> {
         let bodies: Vec<_> =
             (0..).zip(&self.functions).map(|(place, own)| choose(place).or(own.code.as_ref())).collect();
-        for (stub, code) in
-            self.functions.iter().zip(&bodies).filter_map(|(function, code)| function.stub.zip(*code))
-        {
-            self.launcher.linker.point(stub, code.address);
-        }
-        self.launcher.linker.sandbox.counters()[..self.counters_used].fill(0);
-        let outcome =
-            self.launcher.run(&bodies.iter().filter_map(|code| (*code)?.unwind_table).collect::<Vec<_>>())?;
-
-        let counters = &*self.launcher.linker.sandbox.counters();
-        let counted = bodies.into_iter().map(|code| {
-            code.map(|code| (&code.plan, &counters[code.first_counter..][..code.plan.counters()]))
-        });
-        let names = self.functions.iter().map(|function| &*function.name);
-        Ok(Run { outcome, counts: Counts::tally(names.zip(counted), by_function) })
+        let key = digest(bodies.iter().flatten().map(|code| code.address.to_le_bytes()));
+        let counters = match self.runs.entry(key) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(launch(&mut self.launcher, &self.functions, &bodies)?.1),
+        };
+        Ok(tally(&self.functions, &bodies, counters, by_function))
     }
 
     /// For each block of a loaded definition, whether the last run never entered it.
