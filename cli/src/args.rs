@@ -95,6 +95,8 @@ pub enum UserCommand {
     Worker(Workers),
     /// Create or upgrade the database's tables and views
     Migrate,
+    /// Check this machine and the servers, and say how to mend what is wrong
+    Doctor(crate::commands::doctor::Doctor),
 }
 
 #[derive(Subcommand)]

@@ -30,8 +30,8 @@ pub fn toolchain() -> Toolchain {
 impl Site {
     pub fn from_environment() -> anyhow::Result<Self> {
         let site = Self {
-            database_url: variable(DATABASE_URL),
-            amqp_url: variable(AMQP_URL),
+            database_url: variable(DATABASE_URL).map(crate::urls::database).transpose()?,
+            amqp_url: variable(AMQP_URL).map(crate::urls::amqp).transpose()?,
             memberships: Vec::new(),
         };
         ensure!(
@@ -43,6 +43,10 @@ impl Site {
 
     pub fn is_cluster(&self) -> bool {
         self.database_url.is_some()
+    }
+
+    pub fn has_broker(&self) -> bool {
+        self.amqp_url.is_some()
     }
 
     /// Starts or joins a private server, and returns its URL.

@@ -71,6 +71,7 @@ impl Workforce {
     ) -> anyhow::Result<T> {
         let mut terminate = signal(SignalKind::terminate())?;
         let Self { coordinator, mut workers, broker, only } = self;
+        crate::monitor::watch(store, broker.as_ref());
         let cores = workers.as_ref().map(|(_, engines)| engines.0.len());
         let worker = ProcessId::random();
         let agents_broker = broker.as_ref().map(Broker::for_agents);

@@ -6,6 +6,8 @@
 //! Agents' jobs have a queue of their own. Beside it each worker has a private one, which ends with its
 //! connection, for the jobs whose home it is.
 
+mod pulse;
+
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};

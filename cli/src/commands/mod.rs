@@ -1,6 +1,7 @@
 //! What each command does.
 
 mod corpus;
+pub mod doctor;
 mod dry_run;
 mod eval;
 mod manage;
@@ -41,6 +42,7 @@ pub async fn run(command: UserCommand, site: &mut Site) -> anyhow::Result<()> {
         UserCommand::Coordinator => serve::coordinator(site).await,
         UserCommand::Worker(workers) => serve::worker(workers, site).await,
         UserCommand::Migrate => site.connect().await?.migrate().await,
+        UserCommand::Doctor(doctor) => interruptible(doctor.run(site)).await,
         UserCommand::Sql { mut query, raw } => {
             if query == "-" {
                 query.clear();
