@@ -23,43 +23,47 @@ DELETE FROM store.privilege;
 
 -- Each list is split at white space. A function is written without any, as in `name(text,integer)`.
 INSERT INTO store.privilege
-SELECT role, current_database() || '_' || role, privilege, object, column_name
+SELECT DISTINCT role, current_database() || '_' || role, privilege, object, column_name
 FROM (VALUES
     -- Every command checks the schema's version, and `status` and `doctor` work for all.
-    ('reader client coordinator worker', 'SELECT', '_sqlx_migrations runs store.run store.process', NULL),
+    ('reader client coordinator worker', 'SELECT', '_sqlx_migrations runs parked_jobs store.run store.process', NULL),
     ('reader client coordinator worker', 'SELECT', 'store.installation store.privilege', NULL),
 
     -- The views, and what `show` rebuilds a state from.
-    ('reader client', 'SELECT', 'programs run_programs episodes steps states findings features', NULL),
+    ('reader client', 'SELECT', 'programs run_programs episodes steps states findings features backlog', NULL),
     ('reader client', 'SELECT', 'store.content store.run_program store.episode store.state', NULL),
 
-    -- Importing programs, and starting and managing runs.
-    ('client', 'SELECT INSERT', 'store.content store.program store.corpus_member store.mismatch', NULL),
+    -- A client imports programs, and starts, cancels, resumes, verifies and deletes runs. It adds no result.
+    ('client', 'SELECT INSERT', 'store.content store.program store.corpus_member store.mismatch store.disagreement
+                                 store.run store.lease store.run_program', NULL),
     ('client', 'UPDATE', 'store.content', 'reference not_runnable'),
     ('client', 'UPDATE', 'store.program', 'license'),
     ('client', 'UPDATE', 'store.corpus_member', 'content'),
-    ('client', 'INSERT', 'store.run store.lease store.run_program', NULL),
-    ('client', 'UPDATE', 'store.run', 'status error'),
-    ('client', 'SELECT', 'store.job', NULL),
-    ('client', 'UPDATE', 'store.job', 'errors due_at'),
+    ('client', 'UPDATE', 'store.job', 'worker published_at due_at errors deaths parked'),
+    ('client coordinator', 'UPDATE', 'store.run', 'status error'),
+    ('client', 'SELECT DELETE', 'store.run store.lease store.job store.run_program store.episode store.state
+                                 store.timing store.program store.content store.mismatch', NULL),
 
     ('coordinator worker', 'SELECT', 'store.run_program store.job store.lease', NULL),
     ('coordinator worker', 'INSERT DELETE', 'store.process', NULL),
     ('coordinator worker', 'UPDATE', 'store.process', 'alive_until'),
-    ('coordinator worker', 'UPDATE', 'store.job', 'worker due_at'),
+    ('coordinator worker', 'DELETE', 'store.job', NULL),
+    ('coordinator worker', 'UPDATE', 'store.job', 'worker published_at due_at error parked'),
     ('coordinator worker', 'UPDATE', 'store.lease', 'coordinator expires_at'),
 
-    -- A coordinator cuts runs into jobs. It sees neither programs nor results.
+    -- A coordinator cuts runs into jobs. It reads no code, episode or state.
     ('coordinator', 'SELECT', 'store.content', 'id ir_count reference'),
     ('coordinator', 'INSERT', 'store.job', NULL),
+    ('coordinator', 'EXECUTE', 'store.new_job_id()', NULL),
+    ('coordinator', 'UPDATE', 'store.job', 'deaths'),
     ('coordinator', 'UPDATE', 'store.lease', 'next_position next_episode'),
 
     -- A worker adds results. It cannot change or remove an episode, a state, a program or a run's config.
     ('worker', 'SELECT', 'store.content', NULL),
     ('worker', 'SELECT INSERT', 'store.episode store.state store.timing', NULL),
-    ('worker', 'DELETE', 'store.job', NULL),
-    ('worker', 'UPDATE', 'store.job', 'errors'),
-    ('worker', 'UPDATE', 'store.run', 'status error episodes_done steps_done failures finished_at'),
+    ('worker', 'UPDATE', 'store.job', 'errors attempt'),
+    ('worker', 'UPDATE', 'store.run', 'status error episodes_done steps_done failures finished_at core_seconds
+                                       job_seconds episode_seconds'),
     ('worker', 'UPDATE', 'store.run_program', 'start_cost o3_cost oz_cost start_nanoseconds best_cost best_actions')
 ) AS line (roles, privileges, objects, columns)
 CROSS JOIN regexp_split_to_table(roles, '\s+') AS role

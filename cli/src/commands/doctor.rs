@@ -40,7 +40,9 @@ const TOOLCHAINS: &str = "SELECT toolchain, count(*) FILTER (WHERE role = 'coord
                                 SELECT toolchain, 'run', 0 FROM store.run WHERE status = 'running') AS live \
                           GROUP BY 1 ORDER BY 1";
 
-const PARKED: &str = "SELECT name, error FROM runs WHERE status = 'parked' ORDER BY created_at";
+const PARKED: &str = "SELECT name, 'is parked: ' || error FROM runs WHERE status = 'parked' UNION ALL \
+                      SELECT run, 'has parked jobs: ' || min(program || ': ' || reason) FROM parked_jobs \
+                      JOIN runs ON name = run WHERE status = 'running' GROUP BY run ORDER BY 1";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -210,9 +212,9 @@ async fn parked_runs(report: &mut Report, store: &Store) -> anyhow::Result<()> {
     if parked.is_empty() {
         report.add("runs", Ok("none is parked".to_owned()), "");
     }
-    for [name, error] in parked {
+    for [name, trouble] in parked {
         let remedy = format!("Mend that, and run `phasemill resume {}`.", shlex::try_quote(&name)?);
-        report.add("runs", Err(anyhow!("`{name}` is parked: {error}")), &remedy);
+        report.add("runs", Err(anyhow!("`{name}` {trouble}")), &remedy);
     }
     Ok(())
 }

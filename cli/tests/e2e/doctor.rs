@@ -92,6 +92,11 @@ fn faults_of_the_cluster_are_named() {
          UNION ALL SELECT 2, 'worker', 'llvm-21', 8, now() + '1 day'",
     );
     check(&reader, "", &[("processes", "Start `phasemill worker`")]);
+    owner.column(
+        "INSERT INTO store.job (run, position, first_episode, episodes, due_at, parked, error)
+         SELECT key, 0, 0, 1, now(), true, 'it kills workers' FROM store.run",
+    );
+    check(&reader, "", &[("processes", "worker"), ("runs", "has parked jobs: identity: it kills workers")]);
     owner.column("UPDATE store.run SET status = 'parked', error = 'libgmp is missing'");
     check(
         &reader,

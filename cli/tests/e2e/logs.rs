@@ -38,8 +38,8 @@ fn json_logs_name_the_run_and_the_job_and_no_password_at_any_level() {
         assert!(events.iter().any(|event| event["level"] == "TRACE"));
         assert!(events.iter().all(|event| event["timestamp"].is_string()));
     }
-    let of_job = |event: &Value| event["span"]["run"] == name && event["span"]["id"].is_i64();
-    assert!(events(&worker_log).iter().any(of_job));
+    let of_job = |event: &Value| event["span"]["run"] == name && event["span"]["job"].is_i64();
+    assert!([&coordinator_log, &worker_log].iter().all(|log| events(log).iter().any(of_job)));
 
     let wrong = |variable, url: &str| machine("worker").with(variable, url).error("worker");
     let broker_password = servers.broker.split([':', '@']).nth(2).unwrap();

@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 use procfs::process::{FDTarget, Process};
 
 use crate::harness::{Background, Home, assert_contains};
-use crate::servers::{Servers, eventually, get};
+use crate::servers::{DATABASE_URL, Servers, eventually, get};
 
 /// Starts `command`, and returns the address of its endpoints.
 fn monitored(machine: &Home, command: &str) -> (Background, String) {
@@ -69,11 +69,20 @@ fn readiness_follows_both_servers_and_liveness_does_not() {
 fn up_serves_metrics() {
     let home = Home::new();
     let (mut up, address) = monitored(&home, "up --local --workers 1");
-    up.wait_for("Phasemill is up");
+    let url = up.wait_for(&format!("export {DATABASE_URL}="));
     eventually("it is ready", || get(&address, "/readyz") == Some((200, "postgres: up\n".to_owned())));
+    let client = Home::new().with(DATABASE_URL, &url);
+    client.ok("run builtin/max-flow --episodes 3 --length 5 --reward ir-count --without gvn-sink");
+    eventually("the steps are counted", || {
+        get(&address, "/metrics").unwrap().1.contains("\nphasemill_steps_total 15\n")
+    });
     let (status, metrics) = get(&address, "/metrics").unwrap();
     assert_eq!(status, 200);
     assert_contains(&metrics, "# TYPE phasemill_build_info gauge\nphasemill_build_info{version=\"");
+    assert_contains(&metrics, "phasemill_job_seconds_bucket{le=\"+Inf\"}");
+    for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
+        assert_contains(include_str!("../../../docs/deploy.md"), &format!("`{name}"));
+    }
     assert_eq!(get(&address, "/").unwrap().0, 404);
 }
 

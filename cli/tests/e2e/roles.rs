@@ -26,7 +26,11 @@ fn a_cluster_runs_under_its_roles() {
     // These take over stored episodes, and store timings.
     client.ok("run builtin/max-flow --name longer --episodes 8 --without gvn-sink");
     client.ok("run mine --name timed --episodes 1 --length 1 --reward runtime");
-    client.ok("resume first");
+    client.ok("verify first");
+    client.ok("run mine --name stopped --episodes 100000 --reward ir-count --detach");
+    for command in ["cancel stopped", "delete stopped", "delete timed", "resume first"] {
+        client.ok(command);
+    }
     let local = Home::new();
     local.ok(run);
     reader.rows("first").assert_same(&local.rows("first"));
@@ -44,6 +48,14 @@ fn a_cluster_runs_under_its_roles() {
         assert_contains(&report, &format!("the login has all that a {role} needs"));
         assert_eq!(report.contains("clang"), role == "client", "{report}");
     }
+
+    // A backup, restored as the manual says under another name, is whole.
+    servers.create_as(&servers.superuser, "restored");
+    let [old, new] = ["mill", "restored"].map(|name| servers.url(&format!("{name}_owner"), name));
+    local.tool(&format!("pg_dump --format custom --file dump {old}"));
+    local.tool(&format!("pg_restore --no-owner --no-privileges --dbname {new} dump"));
+    servers.machine(&new).ok("migrate");
+    servers.login("restored", "reader").rows("first").assert_same(&local.rows("first"));
 
     // A warning would tell of a statement that was refused and merely retried.
     for process in processes {

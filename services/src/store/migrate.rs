@@ -5,6 +5,7 @@ use phasemill_schema::features::{AUTOPHASE, INSTCOUNT, PROFILE_LEN, counter_name
 use sqlx::migrate::Migrator;
 
 use super::Store;
+use super::trouble::has_code;
 
 static MIGRATOR: Migrator = sqlx::migrate!("../migrations");
 
@@ -24,17 +25,13 @@ pub struct DatabaseRole {
     pub lacking: Vec<String>,
 }
 
-fn has_code(error: &sqlx::Error, code: &str) -> bool {
-    error.as_database_error().is_some_and(|error| error.code().as_deref() == Some(code))
-}
-
 impl Store {
     /// Whether every migration has been applied. A database from a later version is an error.
     pub async fn is_migrated(&self) -> anyhow::Result<bool> {
         let query = sqlx::query_scalar("SELECT version FROM _sqlx_migrations");
-        let applied: Vec<i64> = match query.fetch_all(&self.pool).await {
-            Err(error) if has_code(&error, UNDEFINED_TABLE) => Vec::new(),
-            Err(error) if has_code(&error, INSUFFICIENT_PRIVILEGE) => {
+        let applied: Vec<i64> = match query.fetch_all(&self.pool).await.map_err(anyhow::Error::from) {
+            Err(error) if has_code(&error, &[UNDEFINED_TABLE]) => Vec::new(),
+            Err(error) if has_code(&error, &[INSUFFICIENT_PRIVILEGE]) => {
                 let query = sqlx::query_as("SELECT current_user::text, current_database()::text");
                 let (login, database): (String, String) = query.fetch_one(&self.pool).await?;
                 bail!(

@@ -1,0 +1,19 @@
+{{- range $component := list "coordinator" "worker" "client" }}
+{{- $it := list $ $component }}
+{{- if or (ne $component "client") $.Values.client.enabled }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "phasemill.metadata" $it | nindent 2 }}
+spec:
+  {{- if not (and (eq $component "worker") $.Values.autoscaling.enabled) }}
+  replicas: {{ dig "replicas" 1 (get $.Values $component) }}
+  {{- end }}
+  selector:
+    matchLabels:
+      {{- include "phasemill.selector" $it | nindent 6 }}
+  template:
+    {{- include "phasemill.pod" $it | nindent 4 }}
+{{- end }}
+{{- end }}
