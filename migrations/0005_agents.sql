@@ -82,6 +82,11 @@ CREATE TABLE store.agent_result (
 );
 CREATE INDEX agent_result_by_run ON store.agent_result (run);
 
+-- Through this a worker adds steps to agents' episodes, without the right to change any other.
+CREATE VIEW store.agent_history AS
+SELECT * FROM store.episode e WHERE (SELECT for_agents FROM store.run WHERE key = e.run)
+WITH CHECK OPTION;
+
 -- States with their vectors unpacked, as far as they are selected.
 CREATE VIEW store.observed AS
 SELECT s.run, s.position, store.hex(s.id) AS id, s.ir_count::bigint, s.text_size, s.data_size, s.bss_size, s.executed,

@@ -13,7 +13,7 @@ WITH job AS (
     WHERE e.id = new.id
     RETURNING e.id, e.actions <> '{}' AS has_more
 ), stored AS (
-    INSERT INTO store.episode
+    INSERT INTO store.agent_history
     SELECT new.* FROM unnest($9::store.episode[]) AS new
     WHERE (SELECT count(*) > 0 FROM advanced)
     ON CONFLICT (run, position, episode) DO UPDATE

@@ -184,7 +184,8 @@ impl Engine {
             Ok(_) => bail!("an engine answered out of turn"),
             Err(error) => Standing::NotRunnable(error.downcast::<Refusal>()?.0.replace('\0', "")),
         };
-        Ok(())
+        // On a full disk, the verdict would be the disk's and not the program's.
+        Ok(crate::folder::require_room(limits.output_mib)?)
     }
 
     /// Evaluates `episodes`, and reports on every one.
