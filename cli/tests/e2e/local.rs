@@ -3,7 +3,7 @@
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::harness::{Background, Home, assert_contains};
+use crate::harness::{Background, Home, assert_contains, eventually};
 
 /// The log has this once in each job, before the job is stored.
 const JOB: &str = "reference=";
@@ -103,6 +103,13 @@ fn the_next_command_clears_up_after_a_killed_one() {
     run.wait_for(JOB);
     kill(Pid::from_raw(run.id()), Signal::SIGKILL).unwrap();
     drop(run);
-    home.ok("run builtin/max-flow --episodes 2");
+    eventually("its server and engines end by themselves", || home.processes().is_empty().then_some(()));
+    // This is what a command leaves that is killed while it makes a folder.
+    let unfinished = home.path("tmp/phasemill-engine-unfinished");
+    std::fs::create_dir(&unfinished).unwrap();
+    std::fs::File::open(unfinished).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+
+    assert_contains(&home.ok("status").stdout, "killed,running");
     home.assert_nothing_is_left();
+    assert_contains(&home.ok("resume killed").stdout, "Failures: none");
 }

@@ -4,13 +4,11 @@ use std::io::{self, BufRead, BufReader};
 use std::process::{Child, Command};
 use std::sync::mpsc::{Receiver, TryRecvError, channel};
 use std::thread;
-use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-/// Only a test that has already failed waits this long.
-const PATIENCE: Duration = Duration::from_secs(180);
+use super::PATIENCE;
 
 /// It is stopped when dropped.
 pub struct Background {

@@ -82,6 +82,13 @@ impl Home {
         self.write(to, fs::read(self.path(from)).unwrap_or_else(|error| panic!("{from}: {error}")));
     }
 
+    /// Makes the corpus `copies` of one small program under `count` names, each of which gets a job of its own.
+    pub fn add_copies(&self, count: usize) {
+        self.ok("eval fixtures/faults/tally.c -o tally.ll");
+        (0..count).for_each(|number| self.copy("tally.ll", &format!("sources/tally-{number}.ll")));
+        self.ok("corpus add sources --name copies");
+    }
+
     pub fn command(&self, program: &str, arguments: &str) -> Command {
         let mut command = Command::new(program);
         command.args(shlex::split(arguments).unwrap()).current_dir(self.path("")).stdin(Stdio::null());

@@ -1,20 +1,46 @@
 //! What the tests share. Command lines are split as a shell would, and run in a scratch folder.
 
 mod background;
+mod disk;
 mod home;
+mod node;
 mod opt;
 mod outside;
+mod proxy;
 mod rows;
+mod servers;
+
+use std::time::{Duration, Instant};
 
 pub use background::Background;
+pub use disk::Disk;
 pub use home::{Home, fixtures};
+pub use node::Node;
 pub use opt::Opt;
 pub use outside::{CSMITH_FLAGS, ZLIB_EXAMPLES};
+pub use proxy::Proxy;
 pub use rows::assert_same_lines;
+pub use servers::{Database, Servers};
+
+/// Only a test that has already failed waits this long.
+const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Every observation, as `--observe` takes them.
 pub const EVERYTHING: &str =
     "ir-count,text-size,executed,est-cycles,autophase,instcount,profile,function-profile,function-cycles";
+
+/// Polls for what gives no other sign of having happened.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(began.elapsed() < PATIENCE, "it never came about that {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
 
 #[track_caller]
 pub fn assert_contains(text: &str, part: &str) {
