@@ -21,18 +21,20 @@ MOST_BYTES = 150
 MOST_SLOWDOWN = 1.5
 MOST_MS = 10
 
+TWIN = """CREATE FUNCTION pg_temp.twin(id uuid, copy integer) RETURNS uuid LANGUAGE sql
+RETURN md5(id::text || copy)::uuid"""
+
 COPY = f"""
 INSERT INTO store.run
     (name, status, config, action_names, llvm_version, toolchain, programs, ir_count, episodes)
 SELECT 'copy-' || copy, status, config, action_names, llvm_version, toolchain, programs, ir_count, episodes
 FROM store.run, generate_series(1, {{copies}}) AS copy WHERE name = '{RUN}';
 CREATE TEMPORARY VIEW copies AS SELECT key FROM store.run WHERE name <> '{RUN}' ORDER BY key;
-CREATE FUNCTION pg_temp.twin(id uuid, run integer) RETURNS uuid LANGUAGE sql
-RETURN md5(id::text || run)::uuid;
+{TWIN};
 INSERT INTO store.run_program (run, position, name, content, start_state, start_cost)
 SELECT key, position, name, content, pg_temp.twin(start_state, key), start_cost
 FROM copies, store.run_program;
-INSERT INTO store.episode
+INSERT INTO store.episode (run, position, episode, actions, states, costs, failure, detail, patches)
 SELECT key, position, episode, actions, ARRAY(SELECT pg_temp.twin(id, key) FROM unnest(states) AS id), costs,
        failure, detail, patches
 FROM copies, store.episode ORDER BY key, position;

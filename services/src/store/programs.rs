@@ -2,7 +2,8 @@
 
 use anyhow::ensure;
 use phasemill_schema::id::{ProgramId, StateId};
-use phasemill_schema::program::{Inputs, Program, Reference, Standing, StartModule};
+use phasemill_schema::program::{Expected, Inputs, Program, Reference, Standing, StartModule};
+use sqlx::PgExecutor;
 use sqlx::types::{Json, Uuid};
 
 use super::Store;
@@ -37,6 +38,56 @@ struct ContentRow {
     libraries: Vec<String>,
     reference: Option<Json<Reference>>,
     not_runnable: Option<String>,
+    expected_output: Option<Vec<u8>>,
+    expected_exit_code: Option<i16>,
+}
+
+pub(super) async fn add_content(
+    database: impl PgExecutor<'_>,
+    toolchain: &str,
+    Program { id, module, inputs, standing }: &Program,
+) -> anyhow::Result<()> {
+    sqlx::query(sql!("add_content"))
+        .bind(Uuid::from_u128(id.0))
+        .bind(toolchain)
+        .bind(Uuid::from_u128(module.state.0))
+        .bind(module.ir_count as i64)
+        .bind(&module.bitcode[..])
+        .bind(&inputs.args)
+        .bind(&inputs.stdin[..])
+        .bind(inputs.files.keys().cloned().collect::<Vec<_>>())
+        .bind(inputs.files.values().map(|content| &content[..]).collect::<Vec<_>>())
+        .bind(&inputs.libraries)
+        .bind(standing.reference().map(Json))
+        .bind(standing.obstacle())
+        .execute(database)
+        .await?;
+    Ok(())
+}
+
+/// A program, with what its author expects of it if that was recorded.
+pub(super) async fn content(
+    database: impl PgExecutor<'_>,
+    id: ProgramId,
+) -> anyhow::Result<(Program, Option<Expected>)> {
+    let query = sqlx::query_as("SELECT * FROM store.content WHERE id = $1").bind(Uuid::from_u128(id.0));
+    let row: ContentRow = query.fetch_one(database).await?;
+    let files = row.file_paths.into_iter().zip(row.file_contents.into_iter().map(Into::into)).collect();
+    let program = Program {
+        id,
+        module: StartModule {
+            bitcode: row.bitcode.into(),
+            state: StateId(row.start_state.as_u128()),
+            ir_count: row.ir_count as u64,
+        },
+        inputs: Inputs { args: row.args, stdin: row.stdin.into(), files, libraries: row.libraries },
+        standing: match (row.reference, row.not_runnable) {
+            (Some(Json(reference)), _) => Standing::Runnable(reference),
+            (None, reason) => reason.map_or(Standing::Untried, Standing::NotRunnable),
+        },
+    };
+    let stdout = row.expected_output.map(Into::into);
+    Ok((program, row.expected_exit_code.map(|code| Expected { stdout, exit_code: code as u8 })))
 }
 
 impl Store {
@@ -46,26 +97,8 @@ impl Store {
         Ok(query.bind(Uuid::from_u128(id.0)).fetch_optional(&self.pool).await?)
     }
 
-    pub async fn add_program(
-        &self,
-        Program { id, module, inputs, standing }: &Program,
-    ) -> anyhow::Result<()> {
-        sqlx::query(sql!("add_content"))
-            .bind(Uuid::from_u128(id.0))
-            .bind(self.toolchain.to_string())
-            .bind(Uuid::from_u128(module.state.0))
-            .bind(module.ir_count as i64)
-            .bind(&module.bitcode[..])
-            .bind(&inputs.args)
-            .bind(&inputs.stdin[..])
-            .bind(inputs.files.keys().cloned().collect::<Vec<_>>())
-            .bind(inputs.files.values().map(|content| &content[..]).collect::<Vec<_>>())
-            .bind(&inputs.libraries)
-            .bind(standing.reference().map(Json))
-            .bind(standing.obstacle())
-            .execute(&self.pool)
-            .await?;
-        Ok(())
+    pub async fn add_program(&self, program: &Program) -> anyhow::Result<()> {
+        add_content(&self.pool, &self.toolchain.to_string(), program).await
     }
 
     /// Gives a stored program a name. In `corpus`, it replaces whichever program had that name.
@@ -86,22 +119,7 @@ impl Store {
     }
 
     pub async fn program(&self, id: ProgramId) -> anyhow::Result<Program> {
-        let query = sqlx::query_as("SELECT * FROM store.content WHERE id = $1").bind(Uuid::from_u128(id.0));
-        let row: ContentRow = query.fetch_one(&self.pool).await?;
-        let files = row.file_paths.into_iter().zip(row.file_contents.into_iter().map(Into::into)).collect();
-        Ok(Program {
-            id,
-            module: StartModule {
-                bitcode: row.bitcode.into(),
-                state: StateId(row.start_state.as_u128()),
-                ir_count: row.ir_count as u64,
-            },
-            inputs: Inputs { args: row.args, stdin: row.stdin.into(), files, libraries: row.libraries },
-            standing: match (row.reference, row.not_runnable) {
-                (Some(Json(reference)), _) => Standing::Runnable(reference),
-                (None, reason) => reason.map_or(Standing::Untried, Standing::NotRunnable),
-            },
-        })
+        Ok(content(&self.pool, id).await?.0)
     }
 
     pub async fn has_corpus(&self, corpus: &str) -> anyhow::Result<bool> {

@@ -1,0 +1,275 @@
+//! Walks a run once, program by program, and hands its rows to the format.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::pin::pin;
+
+use anyhow::{Context, ensure};
+use futures::stream::Peekable;
+use futures::{Stream, StreamExt, TryStreamExt};
+use phasemill_schema::config::RunConfig;
+use phasemill_schema::id::ProgramId;
+use phasemill_schema::observation::Observation;
+use phasemill_schema::origin::{Mark, MarkKind};
+use phasemill_services::store::{Reader, Store, StoredEpisode, StoredProgram, StoredRun};
+use phasemill_worker::Engine;
+use rustc_hash::FxHashMap;
+
+use crate::card::{self, Card};
+use crate::folder::Folder;
+use crate::ir::Rebuilder;
+use crate::manifest::{self, Format, Manifest, Options};
+use crate::minari::Minari;
+use crate::observed::{self, BATCH_STEPS, Observed};
+use crate::shards::Shards;
+use crate::split::{self, Split};
+use crate::tables::{Rows, Step, Table};
+use crate::text::Guard;
+
+/// Where and how the files are written.
+pub struct Target<'a> {
+    pub folder: &'a Path,
+    pub overwrite: bool,
+    pub shard_rows: u64,
+    pub guard: Guard,
+    /// The memory for one program's observations.
+    pub kept_bytes: usize,
+}
+
+/// What a split holds.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub programs: u64,
+    pub episodes: u64,
+    pub steps: u64,
+    pub failures: u64,
+}
+
+/// A run as it was at one moment, ready to be written.
+pub struct Export<'a> {
+    store: &'a Store,
+    pub run: StoredRun,
+    config: RunConfig,
+    options: Options,
+    readers: [Reader; 3],
+}
+
+enum Sink {
+    Tables(Shards),
+    Minari(Minari),
+}
+
+impl Sink {
+    fn episode(
+        &mut self,
+        split: Split,
+        rows: Rows,
+        episode: &StoredEpisode,
+        steps: &[Step],
+    ) -> anyhow::Result<()> {
+        match self {
+            Self::Minari(minari) => {
+                minari.write(split, rows, episode, steps).context("cannot write an episode")
+            }
+            Self::Tables(shards) => {
+                shards.write(Table::Episodes, split, &rows.episode(episode))?;
+                steps.iter().try_for_each(|step| shards.write(Table::Steps, split, &rows.step(episode, step)))
+            }
+        }
+    }
+}
+
+/// The next item, if it is an error or is `wanted`.
+async fn next_if<T>(
+    stream: &mut Peekable<impl Stream<Item = anyhow::Result<T>> + Unpin>,
+    wanted: impl Fn(&T) -> bool,
+) -> anyhow::Result<Option<T>> {
+    std::pin::Pin::new(stream).next_if(|item| item.as_ref().map_or(true, &wanted)).await.transpose()
+}
+
+/// The origin of each program, and its own marks.
+struct Lineage {
+    origins: FxHashMap<ProgramId, u128>,
+    marks: FxHashMap<ProgramId, Vec<Mark>>,
+}
+
+impl Lineage {
+    async fn read(
+        reader: &mut Reader,
+        programs: &[StoredProgram],
+        options: &Options,
+    ) -> anyhow::Result<Self> {
+        let mut own = FxHashMap::<_, Vec<_>>::default();
+        let mut marks = Vec::new();
+        for (program, mark, import) in reader.marks().await? {
+            own.entry(program).or_default().push(mark);
+            marks.push((program, mark, Ok(import)));
+        }
+        // An import by an earlier version leaves no marks. These come after all that are recorded.
+        let start = |program: &StoredProgram| Mark { kind: MarkKind::State, digest: program.start_state.0 };
+        marks.extend(programs.iter().map(|program| (program.id, start(program), Err(()))));
+        Ok(Self { origins: split::origins(&marks, options.split_by), marks: own })
+    }
+}
+
+impl<'a> Export<'a> {
+    pub async fn begin(store: &'a Store, run: &str, mut options: Options) -> anyhow::Result<Self> {
+        ensure!(!options.programs || options.format == Format::Parquet, "--programs needs --format parquet");
+        let (run, readers) = store.snapshot(run).await?;
+        let config: RunConfig = serde_json::from_value(run.config.clone())?;
+        options.observation = observed::choose(&options.observation, &config, options.format)?;
+        let (theirs, ours) = (&run.toolchain, store.toolchain().to_string());
+        ensure!(!options.ir || *theirs == ours, "--ir needs the run's {theirs}, and this is {ours}");
+        Ok(Self { store, run, config, options, readers })
+    }
+
+    fn manifest(&self) -> Manifest {
+        let wants = |observation| self.config.measure.wants(observation);
+        let profile = wants(Observation::FunctionProfile).then_some(Observation::Profile);
+        let vectors =
+            self.config.measure.observe.iter().copied().chain(profile).filter(|part| !part.is_cost());
+        let mut features: BTreeMap<_, _> =
+            vectors.filter_map(|vector| Some((vector.to_string(), observed::names(vector)?))).collect();
+        let parts = self.options.observation.iter().copied().filter_map(observed::names);
+        features.insert("observation".to_owned(), parts.flatten().collect());
+        Manifest {
+            phasemill_dataset: manifest::VERSION,
+            run: self.run.name.clone(),
+            status: self.run.status.clone(),
+            created_at: self.run.created_at.clone(),
+            finished_at: self.run.finished_at.clone(),
+            llvm_version: self.run.llvm_version.clone(),
+            toolchain: self.run.toolchain.clone(),
+            options: self.options.clone(),
+            files: Vec::new(),
+            config: self.run.config.clone(),
+            features,
+        }
+    }
+
+    async fn walk(
+        &mut self,
+        programs: &[StoredProgram],
+        (sink, kept_bytes): (&mut Sink, usize),
+        engines: &mut [Engine],
+        advance: impl Fn(u64),
+    ) -> anyhow::Result<[Tally; 3]> {
+        let Self { store, config, options, readers: [reader, states, episodes], .. } = self;
+        let lineage = Lineage::read(reader, programs, options).await?;
+        let (mut states, mut episodes) = (states.states(programs).peekable(), episodes.episodes().peekable());
+        let (mut tallies, lanes) = ([Tally::default(); 3], engines.len());
+        for program in programs {
+            let (rows, origin) = (Rows::new(config, options, program), lineage.origins[&program.id]);
+            let split = options.split.split(origin);
+            let tally = &mut tallies[split as usize];
+            tally.programs += 1;
+            let written = async {
+                let content = match options.programs || options.ir {
+                    true => Some(reader.content(program.id).await?),
+                    false => None,
+                };
+                if let Sink::Tables(shards) = sink {
+                    let mut row = rows.program(origin);
+                    if let Some((content, expected)) = content.as_ref().filter(|_| options.programs) {
+                        let marks = lineage.marks.get(&program.id).map_or(&[][..], Vec::as_slice);
+                        row.extend(rows.content(content, expected.as_ref(), marks));
+                    }
+                    shards.write(Table::Programs, split, &row)?;
+                }
+                let rebuilder = match content.filter(|_| options.ir) {
+                    Some((content, _)) => {
+                        Some(Rebuilder::new(store, config, (program, content.module), engines).await?)
+                    }
+                    None => None,
+                };
+
+                let mut observed = Observed::new(&options.observation, config.reward, kept_bytes);
+                while let Some(state) =
+                    next_if(&mut states, |state| state.position == program.position).await?
+                {
+                    observed.offer(&state);
+                    if let Sink::Tables(shards) = sink {
+                        shards.write(Table::States, split, &rows.state(&state))?;
+                    }
+                }
+
+                loop {
+                    let (mut batch, mut size) = (Vec::new(), 0);
+                    while size < BATCH_STEPS
+                        && let Some(episode) =
+                            next_if(&mut episodes, |episode| episode.position == program.position).await?
+                    {
+                        size += episode.episode.actions.len().max(1);
+                        batch.push(episode);
+                    }
+                    if batch.is_empty() {
+                        return anyhow::Ok(());
+                    }
+                    observed.prepare(reader, program, &batch).await?;
+                    let rebuilt = futures::stream::iter(&batch).map(async |episode| match &rebuilder {
+                        Some(rebuilder) => anyhow::Ok((episode, rebuilder.episode(episode).await?)),
+                        None => Ok((episode, Vec::new())),
+                    });
+                    let mut rebuilt = pin!(rebuilt.buffered(lanes));
+                    while let Some((episode, ir)) = rebuilt.try_next().await? {
+                        let steps = rows.steps(episode, &observed, &ir)?;
+                        sink.episode(split, rows, episode, &steps)?;
+                        tally.episodes += 1;
+                        tally.steps += steps.len() as u64;
+                        tally.failures += u64::from(episode.trace.failure.is_some());
+                        advance(steps.len() as u64);
+                    }
+                    // Rows may be ready for a long time on end, and an interruption has to be noticed.
+                    tokio::task::yield_now().await;
+                }
+            };
+            written.await.with_context(|| format!("exporting {}", program.name))?;
+        }
+        Ok(tallies)
+    }
+
+    /// Returns what each split holds. `advance` is told of steps as they are written.
+    pub async fn write(
+        mut self,
+        target: Target<'_>,
+        engines: &mut [Engine],
+        advance: impl Fn(u64),
+    ) -> anyhow::Result<[Tally; 3]> {
+        let (mut manifest, format) = (self.manifest(), self.options.format);
+        let folder = Folder::claim(target.folder, format, target.overwrite)?;
+        let mut sink = match format {
+            Format::Minari => {
+                Sink::Minari(Minari::new(folder.stage(), manifest.features["observation"].len()))
+            }
+            _ => Sink::Tables(Shards::new(folder.stage(), format, target.shard_rows, target.guard)),
+        };
+        let programs = self.readers[0].programs().await?;
+        let tallies = self.walk(&programs, (&mut sink, target.kept_bytes), engines, advance).await?;
+        let Self { run, config, readers, .. } = self;
+        drop(readers);
+        ensure!(tallies.iter().any(|tally| tally.steps > 0), "the run `{}` has no step yet", run.name);
+
+        let mut schemas = Default::default();
+        match sink {
+            Sink::Tables(shards) => (manifest.files, schemas) = shards.finish()?,
+            Sink::Minari(minari) => minari.finish(&manifest, config.space.actions.len())?,
+        }
+        let card = Card {
+            manifest: &manifest,
+            config: &config,
+            schemas: &schemas,
+            programs: &programs,
+            tallies: &tallies,
+        };
+        let texts = [
+            (card::FILE_NAME, card.to_string()),
+            (manifest::FILE_NAME, serde_json::to_string_pretty(&manifest)?),
+        ];
+        let written =
+            texts.iter().try_for_each(|(name, text)| std::fs::write(folder.stage().join(name), text));
+        written
+            .and_then(|()| folder.publish(format))
+            .with_context(|| format!("cannot write in {}", target.folder.display()))?;
+        Ok(tallies)
+    }
+}

@@ -1,0 +1,6 @@
+SELECT p.*, named.license, c.ir_count, c.reference IS NOT NULL AS runnable, c.not_runnable
+FROM store.run_program p
+JOIN store.content c ON c.id = p.content
+LEFT JOIN store.program named ON (named.name, named.content) = (p.name, p.content)
+WHERE p.run = $1
+ORDER BY p.position
