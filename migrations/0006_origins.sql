@@ -5,8 +5,9 @@ CREATE SEQUENCE store.import;
 
 -- Programs that share a mark, directly or through others, have one origin. A mark is a digest of a source's
 -- text, of its path, of its folder's path or of the start state, or else an origin that an export brought.
+-- Marks outlive their program, so that removing it moves none of its relatives to another side.
 CREATE TABLE store.mark (
-    content uuid CONSTRAINT mark_has_content REFERENCES store.content ON DELETE CASCADE,
+    content uuid,
     digest uuid,
     kind text NOT NULL CONSTRAINT mark_kind CHECK (kind IN ('origin', 'source', 'state', 'name', 'file', 'folder')),
     import bigint NOT NULL,

@@ -25,7 +25,8 @@ MOST_GROWTH = 1.25
 # A copy has a start state of its own, but the same origin, so the splits get their usual shares.
 COPY = f"""
 {TWIN};
-INSERT INTO store.run (name, status, config, action_names, llvm_version, toolchain, programs, ir_count, episodes)
+INSERT INTO store.run
+    (name, status, config, action_names, llvm_version, toolchain, programs, ir_count, episodes)
 SELECT '{{name}}', status, config, action_names, llvm_version, toolchain, programs, ir_count, episodes
 FROM store.run WHERE name = '{RUN}';
 CREATE TEMPORARY TABLE copies AS
@@ -36,7 +37,8 @@ INSERT INTO store.run_program (run, position, name, content, start_state, start_
 SELECT key, shift + position, name || '-' || copy, content, pg_temp.twin(start_state, copy), start_cost
 FROM copies JOIN store.run_program USING (run);
 INSERT INTO store.episode (run, position, episode, actions, states, costs, failure, detail, patches)
-SELECT key, shift + position, episode, actions, ARRAY(SELECT pg_temp.twin(id, copy) FROM unnest(states) AS id),
+SELECT key, shift + position, episode, actions,
+       ARRAY(SELECT pg_temp.twin(id, copy) FROM unnest(states) AS id),
        costs, failure, detail, patches
 FROM copies JOIN store.episode USING (run) ORDER BY 2, 3;
 INSERT INTO store.state (id, run, position, episode, step, ir_count, autophase)

@@ -8,6 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use walkdir::WalkDir;
 
 use crate::manifest::{self, Format, Manifest};
 use crate::split::Split;
@@ -78,8 +79,11 @@ impl Folder {
     }
 
     pub fn publish(self, format: Format) -> io::Result<()> {
-        // Minari has too many files to flush one by one.
-        nix::unistd::syncfs(&self.handle)?;
+        match format {
+            // It has too many files to flush one by one.
+            Format::Minari => nix::unistd::syncfs(&self.handle)?,
+            _ => WalkDir::new(self.stage()).into_iter().try_for_each(|entry| File::open(entry?.path())?.sync_all())?,
+        }
         // Removing can take long, so the old export is first moved out of sight.
         let old = self.stage().join(STAGE);
         fs::create_dir(&old)?;
