@@ -28,6 +28,8 @@ struct Term {
 pub struct Plan {
     solver: Solver,
     terms: Vec<Term>,
+    /// While it is being made: for each total, the place of its latest term, which the next may join.
+    latest: Vec<u32>,
     /// How many calls have a counter for their bytes. Those counters follow the solver's.
     sized_calls: usize,
     /// The second edge of each two-way branch. The first is just before it.
@@ -104,32 +106,45 @@ impl Plan {
     /// `allocate` is told how many counters there are and gives the number of the first.
     pub fn instrument<E>(
         listing: &Listing,
-        locals: &[Value],
+        unvisited: &[bool],
+        locals: &[Option<Value>],
         counters: &Counters,
         allocate: impl FnOnce(usize) -> Result<usize, E>,
     ) -> Result<Self, E> {
-        let graph = Graph::of(listing);
+        let graph = Graph::of(listing, unvisited);
         let mut plan = Self {
             solver: graph.solver(),
-            terms: Vec::with_capacity(4 * listing.insts().len()),
+            terms: Vec::new(),
+            latest: vec![0; CYCLES + 1],
             sized_calls: 0,
             forks: Vec::new(),
         };
         let sized_calls = plan.add_instructions(listing, &graph);
         plan.add_jumps(listing, &graph);
+        plan.latest = Vec::new();
+        plan.terms.shrink_to_fit();
 
         let first = allocate(plan.counters())?;
         graph.instrument(&plan.solver, listing, locals, counters, first);
         for (counter, index) in (first + plan.solver.counters()..).zip(sized_calls) {
-            let call = locals[listing.first_inst() + index];
+            let call = locals[listing.first_inst() + index].expect("a call that may run is copied");
             counters.add_before(call, counters.address(counter), call.operands().nth(2));
         }
         Ok(plan)
     }
 
     fn add(&mut self, count: usize, total: u16, mut weight: u64) {
+        let latest = &mut self.latest[usize::from(total)];
+        if let Some(term) = self.terms.get_mut(*latest as usize)
+            && (term.count, term.total) == (count as u32, total)
+            && let Ok(sum) = u16::try_from(u64::from(term.weight) + weight)
+        {
+            term.weight = sum;
+            return;
+        }
         while weight > 0 {
             let part = weight.min(u16::MAX.into());
+            *latest = self.terms.len() as u32;
             self.terms.push(Term { count: count as u32, weight: part as u16, total });
             weight -= part;
         }
@@ -143,8 +158,13 @@ impl Plan {
         let mut block = 0;
         self.add(0, flow_counter(Flow::FunctionEntries), 1);
         for (count, insts) in (graph.edges.len()..).zip(&graph.nodes) {
+            while !insts.is_empty() && insts.start >= listing.blocks()[block].end {
+                block += 1;
+            }
+            if graph.unvisited[count - graph.edges.len()] {
+                continue;
+            }
             for index in insts.clone() {
-                block += usize::from(index == listing.blocks()[block].end);
                 let inst = &listing.insts()[index];
                 self.add(count, flow_counter(Flow::Blocks), (index == listing.blocks()[block].start).into());
                 self.add(count, total_counter(kinds[index]), 1);
@@ -198,7 +218,7 @@ impl Plan {
             blocks[from].1 += 1;
             blocks[to].2 |= back[index];
         }
-        for (index, from, to) in jumps {
+        for (index, from, to) in jumps.filter(|(index, ..)| graph.may_run(*index)) {
             let (first, last) = (listing.successors(from).next(), || listing.successors(from).last());
             let terminator = listing.terminator(from);
             let flow = match terminator.opcode {
