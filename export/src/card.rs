@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 
 use phasemill_schema::config::RunConfig;
 use phasemill_schema::features::KINDS;
-use phasemill_services::store::StoredProgram;
+use phasemill_services::store::RunProgram;
 use serde_json::json;
 
 use crate::cell::{Kind, Type};
@@ -25,7 +25,7 @@ pub struct Card<'a> {
     pub manifest: &'a Manifest,
     pub config: &'a RunConfig,
     pub schemas: &'a Schemas,
-    pub programs: &'a [StoredProgram],
+    pub programs: &'a [RunProgram],
     pub tallies: &'a [Tally; 3],
 }
 

@@ -82,7 +82,9 @@ impl Folder {
         match format {
             // It has too many files to flush one by one.
             Format::Minari => nix::unistd::syncfs(&self.handle)?,
-            _ => WalkDir::new(self.stage()).into_iter().try_for_each(|entry| File::open(entry?.path())?.sync_all())?,
+            _ => WalkDir::new(self.stage())
+                .into_iter()
+                .try_for_each(|entry| File::open(entry?.path())?.sync_all())?,
         }
         // Removing can take long, so the old export is first moved out of sight.
         let old = self.stage().join(STAGE);

@@ -9,9 +9,9 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use phasemill_schema::Toolchain;
-use phasemill_schema::action::Space;
+use phasemill_schema::action::{Action, Space};
 use phasemill_schema::config::{Limits, MAX_LENGTH, RunConfig};
-use phasemill_services::store::{Arrival, ImportNumber, Provenance, Store, StoredProgram};
+use phasemill_services::store::{Arrival, ImportNumber, Provenance, RunProgram, Store};
 use phasemill_worker::Engine;
 
 use crate::manifest::{Format, Manifest, checksum, shard_path};
@@ -47,7 +47,9 @@ fn check_config(config: &RunConfig) -> anyhow::Result<()> {
     ensure!(is_sound && config.length <= MAX_LENGTH, "a limit is out of range");
     ensure!(config.measure.wants(config.reward), "its reward is not observed");
     if let Ok(ours) = Space::named(&config.space.name) {
-        let differs = ours.version == config.space.version && ours != config.space;
+        let meaning = |action: &Action| (action.name.clone(), action.pipeline.clone());
+        let differs = ours.version == config.space.version
+            && ours.actions.iter().map(meaning).ne(config.space.actions.iter().map(meaning));
         ensure!(!differs, "its actions are not those of the space {}", ours.name);
     }
     Ok(())
@@ -78,7 +80,7 @@ struct Loader<'a> {
 
 impl Loader<'_> {
     /// Gives `placed` the id that its content has.
-    async fn program(&mut self, record: &Record, placed: &mut StoredProgram) -> anyhow::Result<()> {
+    async fn program(&mut self, record: &Record, placed: &mut RunProgram) -> anyhow::Result<()> {
         let measure = &self.import.config.measure;
         let mut draft = parse::draft(record)?;
         let mut program = self.engine.load(&mut draft, self.store.toolchain(), &measure.limits).await?;

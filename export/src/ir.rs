@@ -9,7 +9,7 @@ use phasemill_schema::config::{Measure, RunConfig};
 use phasemill_schema::engine::{Format, ReplayStep};
 use phasemill_schema::id::{ProgramId, StateId};
 use phasemill_schema::program::{Program, Standing, StartModule};
-use phasemill_services::store::{Recipe, Store, StoredEpisode, StoredProgram};
+use phasemill_services::store::{Recipe, RunEpisode, RunProgram, Store};
 use phasemill_worker::Engine;
 use rustc_hash::FxHashMap;
 
@@ -32,7 +32,7 @@ struct Memo {
 pub struct Rebuilder<'a> {
     store: &'a Store,
     config: &'a RunConfig,
-    program: &'a StoredProgram,
+    program: &'a RunProgram,
     start: Rc<Ir>,
     idle: RefCell<Vec<&'a mut Engine>>,
     memo: RefCell<Memo>,
@@ -59,7 +59,7 @@ impl<'a> Rebuilder<'a> {
     pub async fn new(
         store: &'a Store,
         config: &'a RunConfig,
-        (program, module): (&'a StoredProgram, StartModule),
+        (program, module): (&'a RunProgram, StartModule),
         engines: &'a mut [Engine],
     ) -> anyhow::Result<Self> {
         let start = build(&mut engines[0], config, &as_program(module), None).await?;
@@ -83,7 +83,7 @@ impl<'a> Rebuilder<'a> {
     /// The start state, and then the state after each step that succeeded.
     pub async fn episode(
         &self,
-        StoredEpisode { episode, trace, .. }: &StoredEpisode,
+        RunEpisode { episode, trace, .. }: &RunEpisode,
     ) -> anyhow::Result<Vec<Rc<Ir>>> {
         let engine = self.idle.borrow_mut().pop().context("every engine is busy")?;
         let actions = &self.config.space.actions;

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use phasemill_schema::features::PROFILE_LEN;
 use phasemill_schema::observation::Observation;
-use phasemill_services::store::StoredEpisode;
+use phasemill_services::store::RunEpisode;
 use serde_json::json;
 
 use crate::cell::{List, Row, row};
@@ -79,7 +79,7 @@ impl Minari {
         &mut self,
         split: Split,
         rows: Rows,
-        episode: &StoredEpisode,
+        episode: &RunEpisode,
         steps: &[Step],
     ) -> anyhow::Result<()> {
         let Some(start) = steps.first().map(|step| step.before) else { return Ok(()) };

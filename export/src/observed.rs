@@ -10,7 +10,7 @@ use phasemill_schema::config::RunConfig;
 use phasemill_schema::features::{AUTOPHASE, INSTCOUNT, PROFILE_LEN, counter_name};
 use phasemill_schema::id::StateId;
 use phasemill_schema::observation::{Observation, Profile};
-use phasemill_services::store::{Reader, StoredEpisode, StoredProgram, StoredState};
+use phasemill_services::store::{Reader, RunEpisode, RunProgram, RunState};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::manifest::Format;
@@ -79,7 +79,7 @@ impl Observed {
         Self { parts: parts.clone(), reward, kept, kept_bytes: 0, most_bytes, fetched }
     }
 
-    fn see(&self, StoredState { measured, .. }: &StoredState) -> Seen {
+    fn see(&self, RunState { measured, .. }: &RunState) -> Seen {
         let size = [measured.ir_count as u32];
         let parts = self.parts.iter().filter_map(|part| match part {
             Observation::IrCount => Some(&size[..]),
@@ -95,7 +95,7 @@ impl Observed {
         }
     }
 
-    pub fn offer(&mut self, state: &StoredState) {
+    pub fn offer(&mut self, state: &RunState) {
         if self.kept_bytes < self.most_bytes {
             let seen = self.see(state);
             self.kept_bytes +=
@@ -108,8 +108,8 @@ impl Observed {
     pub async fn prepare(
         &mut self,
         reader: &mut Reader,
-        program: &StoredProgram,
-        episodes: &[StoredEpisode],
+        program: &RunProgram,
+        episodes: &[RunEpisode],
     ) -> anyhow::Result<()> {
         if self.kept_bytes >= self.most_bytes {
             let ids = episodes.iter().flat_map(|episode| &episode.trace.states).chain([&program.start_state]);

@@ -11,7 +11,7 @@ use phasemill_schema::observation::{Measurements, Observation, Profile, Size, Ti
 use phasemill_schema::origin::{Mark, MarkKind};
 use phasemill_schema::outcome::{Failure, Patch, Trace};
 use phasemill_schema::program::{Draft, Expected, Inputs, MAX_PROGRAM_BYTES};
-use phasemill_services::store::{StoredEpisode, StoredProgram, StoredState};
+use phasemill_services::store::{RunEpisode, RunProgram, RunState};
 
 use crate::record::{Bytes, FromField, Record};
 
@@ -26,10 +26,10 @@ fn action_numbers(config: &RunConfig, names: Vec<String>) -> anyhow::Result<Vec<
     Ok(names.iter().map(|name| config.space.index(name)).collect::<Result<_, _>>()?)
 }
 
-pub fn program(record: &Record, config: &RunConfig, position: i32) -> anyhow::Result<StoredProgram> {
+pub fn program(record: &Record, config: &RunConfig, position: i32) -> anyhow::Result<RunProgram> {
     let cost = |name| record.get::<Option<u64>>(name).map(|cost| cost.map(u64::cast_signed));
     let best = record.get::<Option<_>>("best_actions")?.map(|names| action_numbers(config, names));
-    Ok(StoredProgram {
+    Ok(RunProgram {
         position,
         name: record.get("program")?,
         id: ProgramId(record.get("program_id")?),
@@ -110,7 +110,7 @@ fn function_profile(record: &Record) -> anyhow::Result<Vec<(String, Profile)>> {
     profiles.collect()
 }
 
-pub fn state(record: &Record, config: &RunConfig, program: &StoredProgram) -> anyhow::Result<StoredState> {
+pub fn state(record: &Record, config: &RunConfig, program: &RunProgram) -> anyhow::Result<RunState> {
     let mut measured = Measurements { ir_count: record.get("ir_count")?, ..Measurements::default() };
     ensure!(i32::try_from(measured.ir_count).is_ok(), "its ir_count is not valid");
     for observation in &config.measure.observe {
@@ -152,16 +152,16 @@ pub fn state(record: &Record, config: &RunConfig, program: &StoredProgram) -> an
         }
     }
     let (id, episode, step) = (StateId(record.get("id")?), record.get("episode")?, record.get("step")?);
-    Ok(StoredState { position: program.position, id, episode, step, measured })
+    Ok(RunState { position: program.position, id, episode, step, measured })
 }
 
 /// Also returns the rows of its steps, which it takes from `next_step`.
 pub fn episode(
     record: &Record,
     config: &RunConfig,
-    program: &StoredProgram,
+    program: &RunProgram,
     mut next_step: impl FnMut() -> anyhow::Result<Option<Record>>,
-) -> anyhow::Result<(StoredEpisode, Vec<Record>)> {
+) -> anyhow::Result<(RunEpisode, Vec<Record>)> {
     let actions = action_numbers(config, record.get("actions")?)?;
     ensure!(actions.len() <= config.length.into(), "it is longer than the run's episodes");
     let steps = actions.iter().map(|_| next_step()?.context("some of its steps are missing"));
@@ -186,5 +186,5 @@ pub fn episode(
         patches.map(|((step, function), Bytes(bytes))| (step, Patch { function, bytes: bytes.into() }));
     let trace = Trace { states, failure, patches: patches.collect() };
     let episode = Episode { number: record.get("episode")?, actions };
-    Ok((StoredEpisode { position: program.position, episode, trace, costs }, steps))
+    Ok((RunEpisode { position: program.position, episode, trace, costs }, steps))
 }

@@ -8,7 +8,7 @@ use phasemill_schema::id::StateId;
 use phasemill_schema::observation::{Observation, Profile};
 use phasemill_schema::origin::Mark;
 use phasemill_schema::program::{Expected, Program};
-use phasemill_services::store::{StoredEpisode, StoredProgram, StoredState};
+use phasemill_services::store::{RunEpisode, RunProgram, RunState};
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
@@ -58,11 +58,11 @@ pub struct Step<'a> {
 pub struct Rows<'a> {
     pub config: &'a RunConfig,
     pub options: &'a Options,
-    pub program: &'a StoredProgram,
+    pub program: &'a RunProgram,
     choices: usize,
 }
 
-pub fn status(episode: &StoredEpisode) -> &'static str {
+pub fn status(episode: &RunEpisode) -> &'static str {
     episode.trace.failure.as_ref().map_or("ok", |failure| failure.status.into())
 }
 
@@ -75,7 +75,7 @@ fn counts(profile: &Profile) -> impl Iterator<Item = u64> {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(config: &'a RunConfig, options: &'a Options, program: &'a StoredProgram) -> Self {
+    pub fn new(config: &'a RunConfig, options: &'a Options, program: &'a RunProgram) -> Self {
         Self { config, options, program, choices: config.choices().len() }
     }
 
@@ -124,7 +124,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    pub fn state(self, StoredState { id, episode, step, measured, .. }: &'a StoredState) -> Row<'a> {
+    pub fn state(self, RunState { id, episode, step, measured, .. }: &'a RunState) -> Row<'a> {
         let mut row = row! {
             "program" => &*self.program.name,
             "id" => *id,
@@ -175,16 +175,16 @@ impl<'a> Rows<'a> {
         row
     }
 
-    pub fn episode(self, stored: &'a StoredEpisode) -> Row<'a> {
-        let StoredEpisode { episode, trace, costs, .. } = stored;
+    pub fn episode(self, stored: &'a RunEpisode) -> Row<'a> {
+        let RunEpisode { episode, trace, costs, .. } = stored;
         let mut row = row! {
             "program" => &*self.program.name,
             "episode" => episode.number,
             "actions" => List(episode.actions.iter().map(|action| self.name(*action))),
             "status" => status(stored),
             "start_cost" => self.program.start_cost,
-            "final_cost" => costs.last().copied().filter(|_| trace.failure.is_none()),
-            "final_state" => trace.states.last().copied().filter(|_| trace.failure.is_none()),
+            "final_cost" => costs.last().copied().or(self.program.start_cost).filter(|_| trace.failure.is_none()),
+            "final_state" => trace.failure.is_none().then(|| *trace.states.last().unwrap_or(&self.program.start_state)),
             "detail" => trace.failure.as_ref().map(|failure| &*failure.detail),
         };
         if self.options.programs {
@@ -200,12 +200,12 @@ impl<'a> Rows<'a> {
     /// `ir` is empty, or else has the start state and each one after it.
     pub fn steps(
         self,
-        stored: &'a StoredEpisode,
+        stored: &'a RunEpisode,
         observed: &'a Observed,
         ir: &'a [Rc<Ir>],
     ) -> anyhow::Result<Vec<Step<'a>>> {
-        let StoredEpisode { episode, trace, costs, .. } = stored;
-        let StoredProgram { start_state, start_cost, .. } = *self.program;
+        let RunEpisode { episode, trace, costs, .. } = stored;
+        let RunProgram { start_state, start_cost, .. } = *self.program;
         let stop = |place: usize, id, cost: Option<i64>| {
             let seen = observed.get(id);
             ensure!(seen.is_some() || cost.is_none(), "the state {id} is missing");
@@ -228,6 +228,7 @@ impl<'a> Rows<'a> {
                 probability: match self.config.policy {
                     Policy::Random => Some(1.0 / self.choices as f64),
                     Policy::NoRepeat => Some(1.0 / (self.choices - taken) as f64),
+                    Policy::Agent => None,
                 },
                 reward: after.map_or(self.options.failure_reward, reward),
                 status: if after.is_some() { "ok" } else { status(stored) },
@@ -239,7 +240,7 @@ impl<'a> Rows<'a> {
         steps.collect()
     }
 
-    pub fn step(self, episode: &StoredEpisode, step: &Step<'a>) -> Row<'a> {
+    pub fn step(self, episode: &RunEpisode, step: &Step<'a>) -> Row<'a> {
         let Step { before, after, .. } = *step;
         let observation = |stop: Stop<'a>| stop.seen.map(|seen| &*seen.dense);
         let mut row = row! {

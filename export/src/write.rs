@@ -5,13 +5,13 @@ use std::path::Path;
 use std::pin::pin;
 
 use anyhow::{Context, ensure};
-use futures::stream::Peekable;
+use futures::stream::{BoxStream, Peekable};
 use futures::{Stream, StreamExt, TryStreamExt};
 use phasemill_schema::config::RunConfig;
 use phasemill_schema::id::ProgramId;
 use phasemill_schema::observation::Observation;
 use phasemill_schema::origin::{Mark, MarkKind};
-use phasemill_services::store::{Reader, Store, StoredEpisode, StoredProgram, StoredRun};
+use phasemill_services::store::{Reader, RunEpisode, RunProgram, RunState, Store, StoredRun};
 use phasemill_worker::Engine;
 use rustc_hash::FxHashMap;
 
@@ -64,7 +64,7 @@ impl Sink {
         &mut self,
         split: Split,
         rows: Rows,
-        episode: &StoredEpisode,
+        episode: &RunEpisode,
         steps: &[Step],
     ) -> anyhow::Result<()> {
         match self {
@@ -94,11 +94,7 @@ struct Lineage {
 }
 
 impl Lineage {
-    async fn read(
-        reader: &mut Reader,
-        programs: &[StoredProgram],
-        options: &Options,
-    ) -> anyhow::Result<Self> {
+    async fn read(reader: &mut Reader, programs: &[RunProgram], options: &Options) -> anyhow::Result<Self> {
         let mut own = FxHashMap::<_, Vec<_>>::default();
         let mut marks = Vec::new();
         for (program, mark, import) in reader.marks().await? {
@@ -106,9 +102,102 @@ impl Lineage {
             marks.push((program, mark, Ok(import)));
         }
         // An import by an earlier version leaves no marks. These come after all that are recorded.
-        let start = |program: &StoredProgram| Mark { kind: MarkKind::State, digest: program.start_state.0 };
+        let start = |program: &RunProgram| Mark { kind: MarkKind::State, digest: program.start_state.0 };
         marks.extend(programs.iter().map(|program| (program.id, start(program), Err(()))));
         Ok(Self { origins: split::origins(&marks, options.split_by), marks: own })
+    }
+}
+
+/// The state of the walk between one program and the next.
+struct Walk<'a> {
+    store: &'a Store,
+    reader: &'a mut Reader,
+    states: Peekable<BoxStream<'a, anyhow::Result<RunState>>>,
+    episodes: Peekable<BoxStream<'a, anyhow::Result<RunEpisode>>>,
+    lineage: Lineage,
+    sink: &'a mut Sink,
+    kept_bytes: usize,
+    tallies: [Tally; 3],
+}
+
+impl Walk<'_> {
+    async fn states(&mut self, rows: Rows<'_>, split: Split) -> anyhow::Result<Observed> {
+        let mut observed = Observed::new(&rows.options.observation, rows.config.reward, self.kept_bytes);
+        while let Some(state) =
+            next_if(&mut self.states, |state| state.position == rows.program.position).await?
+        {
+            observed.offer(&state);
+            if let Sink::Tables(shards) = self.sink {
+                shards.write(Table::States, split, &rows.state(&state))?;
+            }
+        }
+        Ok(observed)
+    }
+
+    /// It is empty once `program` has no more episodes.
+    async fn batch(&mut self, program: &RunProgram) -> anyhow::Result<Vec<RunEpisode>> {
+        // Rows may be ready for a long time on end, and an interruption has to be noticed.
+        tokio::task::yield_now().await;
+        let (mut batch, mut steps) = (Vec::new(), 0);
+        while steps < BATCH_STEPS
+            && let Some(episode) =
+                next_if(&mut self.episodes, |episode| episode.position == program.position).await?
+        {
+            steps += episode.episode.actions.len().max(1);
+            batch.push(episode);
+        }
+        Ok(batch)
+    }
+
+    async fn program(
+        &mut self,
+        rows: Rows<'_>,
+        engines: &mut [Engine],
+        advance: impl Fn(u64),
+    ) -> anyhow::Result<()> {
+        let (Rows { config, options, program, .. }, lanes) = (rows, engines.len());
+        let origin = self.lineage.origins[&program.id];
+        let split = options.split.split(origin);
+        self.tallies[split as usize].programs += 1;
+
+        let content = match options.programs || options.ir {
+            true => Some(self.reader.content(program.id).await?),
+            false => None,
+        };
+        if let Sink::Tables(shards) = self.sink {
+            let mut row = rows.program(origin);
+            if let Some((content, expected)) = content.as_ref().filter(|_| options.programs) {
+                let marks = self.lineage.marks.get(&program.id).map_or(&[][..], Vec::as_slice);
+                row.extend(rows.content(content, expected.as_ref(), marks));
+            }
+            shards.write(Table::Programs, split, &row)?;
+        }
+        let rebuilder = match content.filter(|_| options.ir) {
+            Some((content, _)) => {
+                Some(Rebuilder::new(self.store, config, (program, content.module), engines).await?)
+            }
+            None => None,
+        };
+
+        let mut observed = self.states(rows, split).await?;
+        while let batch @ [_, ..] = &self.batch(program).await?[..] {
+            observed.prepare(self.reader, program, batch).await?;
+            let rebuilt = futures::stream::iter(batch).map(async |episode| match &rebuilder {
+                Some(rebuilder) => anyhow::Ok((episode, rebuilder.episode(episode).await?)),
+                None => Ok((episode, Vec::new())),
+            });
+            let mut rebuilt = pin!(rebuilt.buffered(lanes));
+            while let Some((episode, ir)) = rebuilt.try_next().await? {
+                let steps = rows.steps(episode, &observed, &ir)?;
+                self.sink.episode(split, rows, episode, &steps)?;
+                let tally = &mut self.tallies[split as usize];
+                tally.episodes += 1;
+                tally.steps += steps.len() as u64;
+                tally.failures += u64::from(episode.trace.failure.is_some());
+                advance(steps.len() as u64);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -116,6 +205,7 @@ impl<'a> Export<'a> {
     pub async fn begin(store: &'a Store, run: &str, mut options: Options) -> anyhow::Result<Self> {
         ensure!(!options.programs || options.format == Format::Parquet, "--programs needs --format parquet");
         let (run, readers) = store.snapshot(run).await?;
+        ensure!(run.status != "deleting", "the run `{}` is being deleted", run.name);
         let config: RunConfig = serde_json::from_value(run.config.clone())?;
         options.observation = observed::choose(&options.observation, &config, options.format)?;
         let (theirs, ours) = (&run.toolchain, store.toolchain().to_string());
@@ -147,90 +237,9 @@ impl<'a> Export<'a> {
         }
     }
 
-    async fn walk(
-        &mut self,
-        programs: &[StoredProgram],
-        (sink, kept_bytes): (&mut Sink, usize),
-        engines: &mut [Engine],
-        advance: impl Fn(u64),
-    ) -> anyhow::Result<[Tally; 3]> {
-        let Self { store, config, options, readers: [reader, states, episodes], .. } = self;
-        let lineage = Lineage::read(reader, programs, options).await?;
-        let (mut states, mut episodes) = (states.states(programs).peekable(), episodes.episodes().peekable());
-        let (mut tallies, lanes) = ([Tally::default(); 3], engines.len());
-        for program in programs {
-            let (rows, origin) = (Rows::new(config, options, program), lineage.origins[&program.id]);
-            let split = options.split.split(origin);
-            let tally = &mut tallies[split as usize];
-            tally.programs += 1;
-            let written = async {
-                let content = match options.programs || options.ir {
-                    true => Some(reader.content(program.id).await?),
-                    false => None,
-                };
-                if let Sink::Tables(shards) = sink {
-                    let mut row = rows.program(origin);
-                    if let Some((content, expected)) = content.as_ref().filter(|_| options.programs) {
-                        let marks = lineage.marks.get(&program.id).map_or(&[][..], Vec::as_slice);
-                        row.extend(rows.content(content, expected.as_ref(), marks));
-                    }
-                    shards.write(Table::Programs, split, &row)?;
-                }
-                let rebuilder = match content.filter(|_| options.ir) {
-                    Some((content, _)) => {
-                        Some(Rebuilder::new(store, config, (program, content.module), engines).await?)
-                    }
-                    None => None,
-                };
-
-                let mut observed = Observed::new(&options.observation, config.reward, kept_bytes);
-                while let Some(state) =
-                    next_if(&mut states, |state| state.position == program.position).await?
-                {
-                    observed.offer(&state);
-                    if let Sink::Tables(shards) = sink {
-                        shards.write(Table::States, split, &rows.state(&state))?;
-                    }
-                }
-
-                loop {
-                    let (mut batch, mut size) = (Vec::new(), 0);
-                    while size < BATCH_STEPS
-                        && let Some(episode) =
-                            next_if(&mut episodes, |episode| episode.position == program.position).await?
-                    {
-                        size += episode.episode.actions.len().max(1);
-                        batch.push(episode);
-                    }
-                    if batch.is_empty() {
-                        return anyhow::Ok(());
-                    }
-                    observed.prepare(reader, program, &batch).await?;
-                    let rebuilt = futures::stream::iter(&batch).map(async |episode| match &rebuilder {
-                        Some(rebuilder) => anyhow::Ok((episode, rebuilder.episode(episode).await?)),
-                        None => Ok((episode, Vec::new())),
-                    });
-                    let mut rebuilt = pin!(rebuilt.buffered(lanes));
-                    while let Some((episode, ir)) = rebuilt.try_next().await? {
-                        let steps = rows.steps(episode, &observed, &ir)?;
-                        sink.episode(split, rows, episode, &steps)?;
-                        tally.episodes += 1;
-                        tally.steps += steps.len() as u64;
-                        tally.failures += u64::from(episode.trace.failure.is_some());
-                        advance(steps.len() as u64);
-                    }
-                    // Rows may be ready for a long time on end, and an interruption has to be noticed.
-                    tokio::task::yield_now().await;
-                }
-            };
-            written.await.with_context(|| format!("exporting {}", program.name))?;
-        }
-        Ok(tallies)
-    }
-
     /// Returns what each split holds. `advance` is told of steps as they are written.
     pub async fn write(
-        mut self,
+        self,
         target: Target<'_>,
         engines: &mut [Engine],
         advance: impl Fn(u64),
@@ -243,10 +252,23 @@ impl<'a> Export<'a> {
             }
             _ => Sink::Tables(Shards::new(folder.stage(), format, target.shard_rows, target.guard)),
         };
-        let programs = self.readers[0].programs().await?;
-        let tallies = self.walk(&programs, (&mut sink, target.kept_bytes), engines, advance).await?;
-        let Self { run, config, readers, .. } = self;
-        drop(readers);
+        let Self { store, run, config, options, readers: [mut reader, mut states, mut episodes] } = self;
+        let programs = reader.programs().await?;
+        let mut walk = Walk {
+            store,
+            lineage: Lineage::read(&mut reader, &programs, &options).await?,
+            reader: &mut reader,
+            states: states.states(&programs).peekable(),
+            episodes: episodes.episodes().peekable(),
+            sink: &mut sink,
+            kept_bytes: target.kept_bytes,
+            tallies: Default::default(),
+        };
+        for program in &programs {
+            let written = walk.program(Rows::new(&config, &options, program), engines, &advance).await;
+            written.with_context(|| format!("exporting {}", program.name))?;
+        }
+        let tallies = { walk }.tallies;
         ensure!(tallies.iter().any(|tally| tally.steps > 0), "the run `{}` has no step yet", run.name);
 
         let mut schemas = Default::default();

@@ -80,6 +80,8 @@ fn siblings_and_copies_share_a_side_in_every_run() {
     assert_eq!((&second["moved"], &second["alone"]), (&first["sized"], &first["alone"]));
     assert_eq!(third["project/more3"], first["project/one"]);
     assert_eq!(sides(&home, "first", ""), first);
+    home.ok("delete first");
+    assert_eq!(sides(&home, "second", ""), second);
 }
 
 #[test]
@@ -159,6 +161,7 @@ fn another_installation_gets_the_same_rows() {
     assert_same_lines(&home.ok(views).stdout, &other.ok(views).stdout, "the views");
 
     let sunk = other.column("SELECT state_after FROM steps WHERE action = 'gvn-sink' AND changed LIMIT 1");
+    other.ok("verify r");
     assert_contains(&other.ok(&format!("show {}", sunk[0])).stdout, "define");
     assert_contains(
         &other.error(&format!("import {}", home.path("r").display())),
@@ -167,6 +170,7 @@ fn another_installation_gets_the_same_rows() {
 
     // What was imported has not been measured here, so the same run measures it afresh.
     other.ok("sql 'UPDATE store.state SET executed = 1'");
+    other.error("verify r");
     other.ok(&format!("run fixtures/word-count --name own {run}"));
     assert!(other.number("SELECT min(executed) FROM states WHERE run = 'own'") > 1);
 }

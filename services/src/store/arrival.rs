@@ -8,7 +8,7 @@ use sqlx::types::{JsonValue, Uuid};
 
 use super::rows::{EpisodeRow, Place, StateRow, TimingRow};
 use super::snapshot::SETTINGS;
-use super::{Provenance, Reader, Store, StoredEpisode, StoredProgram, StoredState, marks, programs};
+use super::{Provenance, Reader, RunEpisode, RunProgram, RunState, Store, marks, programs};
 
 /// A run on its way in. Dropping it leaves nothing behind.
 pub struct Arrival {
@@ -50,7 +50,7 @@ impl Arrival {
 
     pub async fn add_program(
         &mut self,
-        placed: &StoredProgram,
+        placed: &RunProgram,
         program: &Program,
         provenance: &Provenance,
     ) -> anyhow::Result<()> {
@@ -75,9 +75,9 @@ impl Arrival {
         Ok(())
     }
 
-    pub async fn add_states(&mut self, states: &[StoredState]) -> anyhow::Result<()> {
+    pub async fn add_states(&mut self, states: &[RunState]) -> anyhow::Result<()> {
         let (mut rows, mut timings) = (Vec::new(), Vec::new());
-        for StoredState { position, id, episode, step, measured } in states {
+        for RunState { position, id, episode, step, measured } in states {
             let place = self.place(*position);
             rows.push(StateRow::new(place, *id, (*episode, (*step).into()), measured));
             timings.extend(measured.runtime.iter().map(|timing| TimingRow::new(place, timing)));
@@ -93,8 +93,8 @@ impl Arrival {
         Ok(())
     }
 
-    pub async fn add_episodes(&mut self, episodes: &[StoredEpisode]) -> anyhow::Result<()> {
-        let rows = episodes.iter().map(|StoredEpisode { position, episode, trace, costs }| {
+    pub async fn add_episodes(&mut self, episodes: &[RunEpisode]) -> anyhow::Result<()> {
+        let rows = episodes.iter().map(|RunEpisode { position, episode, trace, costs }| {
             EpisodeRow::new(self.place(*position), episode, trace, costs.clone())
         });
         let rows: Vec<_> = rows.collect::<Option<_>>().context("an episode has more states than actions")?;

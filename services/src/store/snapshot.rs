@@ -39,7 +39,7 @@ pub struct StoredRun {
 }
 
 /// One program of a run.
-pub struct StoredProgram {
+pub struct RunProgram {
     pub position: i32,
     pub name: String,
     pub id: ProgramId,
@@ -56,7 +56,7 @@ pub struct StoredProgram {
     pub best_actions: Option<Vec<i16>>,
 }
 
-pub struct StoredState {
+pub struct RunState {
     pub position: i32,
     pub id: StateId,
     /// The episode and step that first reached it.
@@ -65,7 +65,7 @@ pub struct StoredState {
     pub measured: Measurements,
 }
 
-pub struct StoredEpisode {
+pub struct RunEpisode {
     pub position: i32,
     /// Its actions are those that were tried.
     pub episode: Episode,
@@ -74,8 +74,8 @@ pub struct StoredEpisode {
     pub costs: Vec<i64>,
 }
 
-fn program(row: PgRow) -> sqlx::Result<StoredProgram> {
-    Ok(StoredProgram {
+fn program(row: PgRow) -> sqlx::Result<RunProgram> {
+    Ok(RunProgram {
         position: row.try_get("position")?,
         name: row.try_get("name")?,
         id: ProgramId(row.try_get::<Uuid, _>("content")?.as_u128()),
@@ -94,7 +94,7 @@ fn program(row: PgRow) -> sqlx::Result<StoredProgram> {
 }
 
 /// `programs` are in the order of their positions.
-fn state(row: PgRow, programs: &[StoredProgram]) -> anyhow::Result<StoredState> {
+fn state(row: PgRow, programs: &[RunProgram]) -> anyhow::Result<RunState> {
     let (packed, position) = (StateRow::from_row(&row)?, row.try_get("position")?);
     let timing = |code: Uuid| {
         let place = programs.binary_search_by_key(&position, |program| program.position).ok();
@@ -109,7 +109,7 @@ fn state(row: PgRow, programs: &[StoredProgram]) -> anyhow::Result<StoredState> 
         })
     };
     let timing = packed.code.map(timing).transpose()?;
-    Ok(StoredState {
+    Ok(RunState {
         position,
         id: StateId(packed.id.as_u128()),
         episode: row.try_get::<i32, _>("episode")? as u32,
@@ -118,10 +118,10 @@ fn state(row: PgRow, programs: &[StoredProgram]) -> anyhow::Result<StoredState> 
     })
 }
 
-fn episode(row: PgRow) -> anyhow::Result<StoredEpisode> {
+fn episode(row: PgRow) -> anyhow::Result<RunEpisode> {
     let packed = EpisodeRow::from_row(&row)?;
     let actions = packed.actions.iter().map(|action| *action as u16).collect();
-    Ok(StoredEpisode {
+    Ok(RunEpisode {
         position: row.try_get("position")?,
         episode: Episode { number: packed.episode as u32, actions },
         trace: packed.trace()?,
@@ -157,7 +157,7 @@ impl Store {
 
 impl Reader {
     /// In the order of their positions.
-    pub async fn programs(&mut self) -> anyhow::Result<Vec<StoredProgram>> {
+    pub async fn programs(&mut self) -> anyhow::Result<Vec<RunProgram>> {
         let query = sqlx::query(sql!("export_programs")).bind(self.run);
         Ok(query.try_map(program).fetch_all(&mut *self.transaction).await?)
     }
@@ -180,10 +180,7 @@ impl Reader {
     }
 
     /// In the order of their `programs`, which are the run's.
-    pub fn states<'a>(
-        &'a mut self,
-        programs: &'a [StoredProgram],
-    ) -> BoxStream<'a, anyhow::Result<StoredState>> {
+    pub fn states<'a>(&'a mut self, programs: &'a [RunProgram]) -> BoxStream<'a, anyhow::Result<RunState>> {
         let rows = sqlx::query(sql!("export_states")).bind(self.run).fetch(&mut *self.transaction);
         rows.map(|row| state(row?, programs)).boxed()
     }
@@ -191,9 +188,9 @@ impl Reader {
     /// Those of `ids` that `program` has reached.
     pub async fn some_states(
         &mut self,
-        program: &StoredProgram,
+        program: &RunProgram,
         ids: impl Iterator<Item = StateId>,
-    ) -> anyhow::Result<Vec<StoredState>> {
+    ) -> anyhow::Result<Vec<RunState>> {
         let ids: Vec<_> = ids.map(|id| Uuid::from_u128(id.0)).collect();
         let query = sqlx::query(sql!("export_some_states")).bind(self.run).bind(program.position).bind(ids);
         let rows = query.fetch(&mut *self.transaction);
@@ -201,7 +198,7 @@ impl Reader {
     }
 
     /// In the order of their programs, and then of their numbers.
-    pub fn episodes(&mut self) -> BoxStream<'_, anyhow::Result<StoredEpisode>> {
+    pub fn episodes(&mut self) -> BoxStream<'_, anyhow::Result<RunEpisode>> {
         let query = sqlx::query("SELECT * FROM store.episode WHERE run = $1 ORDER BY position, episode");
         query.bind(self.run).fetch(&mut *self.transaction).map(|row| episode(row?)).boxed()
     }
