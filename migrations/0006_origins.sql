@@ -1,8 +1,5 @@
 -- What exports need: where each program came from, what its id was made of, and which runs were imported.
 
--- Numbers the commands that import programs.
-CREATE SEQUENCE store.import;
-
 -- Programs that share a mark, directly or through others, have one origin. A mark is a digest of a source's
 -- text, of its path, of its folder's path or of the start state, or else an origin that an export brought.
 -- Marks outlive their program, so that removing it moves none of its relatives to another side.
@@ -10,6 +7,7 @@ CREATE TABLE store.mark (
     content uuid,
     digest uuid,
     kind text NOT NULL CONSTRAINT mark_kind CHECK (kind IN ('origin', 'source', 'state', 'name', 'file', 'folder')),
+    -- When the command that first recorded it began, in microseconds.
     import bigint NOT NULL,
     CONSTRAINT mark_key PRIMARY KEY (content, digest)
 );

@@ -97,7 +97,7 @@ impl Card<'_> {
                 writeln!(f, "  - {{split: {split}, path: \"{table}/{split}-*.{format}\"}}")?;
             }
             if format == Format::Csv {
-                writeln!(f, "  keep_default_na: false\n  na_values: [\"\"]\n  float_precision: round_trip")?;
+                writeln!(f, "  keep_default_na: false\n  na_values: [\"\"]")?;
             }
             // Text has no types, and a column whose first rows are all null would be given the wrong one.
             if format != Format::Parquet {

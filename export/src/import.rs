@@ -11,6 +11,7 @@ use anyhow::{Context, bail, ensure};
 use phasemill_schema::Toolchain;
 use phasemill_schema::action::{Action, Space};
 use phasemill_schema::config::{Limits, MAX_LENGTH, RunConfig};
+use phasemill_schema::observation::Observation;
 use phasemill_services::store::{Arrival, ImportNumber, Provenance, RunProgram, Store};
 use phasemill_worker::Engine;
 
@@ -21,7 +22,7 @@ use crate::record::{Record, Records};
 use crate::split::Split;
 use crate::tables::{Rows, Table};
 
-const BATCH_STATES: usize = 1024;
+const BATCH_STATES: usize = 256;
 
 /// An export whose files are whole.
 pub struct Import<'a> {
@@ -109,7 +110,6 @@ impl Loader<'_> {
     async fn states(&mut self, rows: Rows<'_>, records: &mut Records) -> anyhow::Result<Observed> {
         let mut observed =
             Observed::new(&rows.options.observation, rows.config.reward, usize::from(CACHE_MIB) << 20);
-        let mut lowest = None;
         loop {
             let mut batch = Vec::new();
             while batch.len() < BATCH_STATES
@@ -119,29 +119,27 @@ impl Loader<'_> {
                 let state = parse::state(&record, rows.config, rows.program)
                     .and_then(|state| record.check(&rows.state(&state)).map(|()| state))
                     .with_context(|| format!("state {id}"))?;
-                lowest = lowest.into_iter().chain(state.measured.cost(rows.config.reward)).min();
                 observed.offer(&state);
                 batch.push(state);
             }
             if batch.is_empty() {
-                ensure!(
-                    rows.program.best_cost == lowest.map(u64::cast_signed),
-                    "its best_cost is not that of its best state"
-                );
                 return Ok(observed);
             }
             self.arrival.add_states(&batch).await?;
         }
     }
 
+    /// Unless costs are exact, two measurements of one state may differ.
     async fn episodes(
         &mut self,
         rows: Rows<'_>,
         mut observed: Observed,
         [episodes, steps]: [&mut Records; 2],
+        is_exact: bool,
         advance: impl Fn(u64),
     ) -> anyhow::Result<()> {
         let (Rows { config, program, .. }, mut last) = (rows, None);
+        let mut lowest = program.start_cost;
         loop {
             let (mut batch, mut records, mut size) = (Vec::new(), Vec::new(), 0);
             while size < BATCH_STEPS
@@ -154,10 +152,12 @@ impl Loader<'_> {
                         .and_then(|parsed| record.check(&rows.episode(&parsed.0)).map(|()| parsed))
                         .with_context(|| format!("episode {number}"))?;
                 size += steps.len().max(1);
+                lowest = episode.costs.iter().copied().chain(lowest).min();
                 batch.push(episode);
                 records.push(steps);
             }
             if batch.is_empty() {
+                ensure!(program.best_cost == lowest, "its best_cost is not the lowest of its costs");
                 return Ok(());
             }
             observed.prepare(&mut self.arrival.reader, program, &batch).await?;
@@ -167,7 +167,7 @@ impl Loader<'_> {
                 for (step, record) in steps.iter().zip(records) {
                     let place = || format!("{place}, step {}", step.number);
                     record.check(&rows.step(episode, step)).with_context(place)?;
-                    for stop in step.after.iter().chain([&step.before]) {
+                    for stop in step.after.iter().chain([&step.before]).filter(|_| is_exact) {
                         let cost = stop.seen.and_then(|seen| seen.cost);
                         ensure!(stop.cost == cost, "{}: its cost is not that of its state", place());
                     }
@@ -232,7 +232,8 @@ impl<'a> Import<'a> {
                     renumbered += usize::from(program.id != claimed);
                     let rows = Rows::new(config, &manifest.options, &program);
                     let observed = loader.states(rows, &mut states).await?;
-                    loader.episodes(rows, observed, [&mut episodes, &mut steps], &advance).await
+                    let is_exact = config.reward != Observation::Runtime && !record.get::<bool>("noisy")?;
+                    loader.episodes(rows, observed, [&mut episodes, &mut steps], is_exact, &advance).await
                 };
                 loaded.await.with_context(|| format!("program {name}"))?;
             }

@@ -3,7 +3,7 @@
 use std::path::{Component, Path};
 
 use anyhow::{Context, ensure};
-use phasemill_schema::config::RunConfig;
+use phasemill_schema::config::{Policy, RunConfig};
 use phasemill_schema::features::{AUTOPHASE, INSTCOUNT, PROFILE_LEN};
 use phasemill_schema::id::{CodeId, ProgramId, StateId};
 use phasemill_schema::job::Episode;
@@ -143,6 +143,11 @@ pub fn state(record: &Record, config: &RunConfig, program: &RunProgram) -> anyho
                 measured.profile = Some(rising(counters, PROFILE_LEN, "profile")?);
             }
             Observation::FunctionProfile => measured.function_profile = Some(function_profile(record)?),
+            Observation::FunctionCycles => {
+                let cycles = pairs(record, "function_cycles_names", "function_cycles")?;
+                measured.function_cycles = Some(cycles.into_iter().collect());
+            }
+            Observation::Ir => measured.ir = Some(record.get("ir")?),
             // A state that could not be rebuilt has no probe.
             Observation::Probe if record.get::<Option<Vec<u16>>>("probe_actions")?.is_none() => {}
             Observation::Probe => {
@@ -174,17 +179,21 @@ pub fn episode(
             detail: record.get("detail")?,
         }),
     };
-    let succeeded = steps.len().checked_sub(failure.is_some().into()).context("it failed without a step")?;
+    // An agent's episode fails without a step if its start state cannot be measured.
+    let succeeded = steps.len().saturating_sub(failure.is_some().into());
     let (mut states, mut costs) = (Vec::new(), Vec::new());
     for step in &steps[..succeeded] {
         states.push(StateId(step.get("state_after")?));
-        costs.push(step.get("cost_after")?);
+        costs.push(step.get::<u64>("cost_after")?.cast_signed());
     }
     let places = pairs::<u16, Option<u32>>(record, "patch_steps", "patch_functions")?;
     let patches = places.into_iter().zip(record.get::<Vec<Bytes>>("patch_bytes")?);
     let patches =
         patches.map(|((step, function), Bytes(bytes))| (step, Patch { function, bytes: bytes.into() }));
     let trace = Trace { states, failure, patches: patches.collect() };
-    let episode = Episode { number: record.get("episode")?, actions };
-    Ok((RunEpisode { position: program.position, episode, trace, costs }, steps))
+    let episode = Episode::from_start(record.get("episode")?, actions);
+    let given = steps.iter().filter(|_| config.policy == Policy::Agent).map(|step| step.get("probability"));
+    let probabilities: Vec<_> = given.collect::<anyhow::Result<_>>()?;
+    ensure!(probabilities.iter().all(|probability| *probability <= Some(1.0)), "a probability is above 1");
+    Ok((RunEpisode { position: program.position, episode, trace, costs, probabilities }, steps))
 }

@@ -117,6 +117,7 @@ impl<'a> Rows<'a> {
             "expected_output" => expected.and_then(|expected| expected.stdout.as_ref()).map(|text| &text[..]),
             "exit_code" => u16::from(exit_code.unwrap_or_default()),
             "runnable" => self.program.runnable,
+            "noisy" => reference.is_some_and(|reference| reference.noisy),
             "reason" => self.program.not_runnable.as_deref(),
             "start_nanoseconds" => self.program.start_nanoseconds,
             "mark_kinds" => List(marks.iter().map(|mark| <&str>::from(mark.kind))),
@@ -136,6 +137,7 @@ impl<'a> Rows<'a> {
             |vector: &'a Option<Vec<u32>>| vector.as_ref().map(|counts| List(counts.iter().copied()));
         let (timing, profile, probe) =
             (measured.runtime.as_ref(), measured.profile.as_ref(), measured.probe.as_ref());
+        let cycles = measured.function_cycles.as_ref();
         let functions = measured.function_profile.as_ref().map(|functions| functions.iter());
         let profiles = || functions.clone().map(|functions| functions.map(|(_, profile)| profile));
         row.extend(self.config.measure.observe.iter().flat_map(|observation| match observation {
@@ -167,6 +169,11 @@ impl<'a> Rows<'a> {
                 "function_profile_indices" => profiles().map(|all| List(all.flat_map(indices))),
                 "function_profile_counts" => profiles().map(|all| List(all.flat_map(counts))),
             },
+            Observation::FunctionCycles => row! {
+                "function_cycles_names" => cycles.map(|cycles| List(cycles.keys().map(String::as_str))),
+                "function_cycles" => cycles.map(|cycles| List(cycles.values().copied())),
+            },
+            Observation::Ir => row! { "ir" => measured.ir.as_deref() },
             Observation::Probe => row! {
                 "probe_actions" => probe.map(|probe| List(probe.iter().map(|(action, _)| *action))),
                 "probe_changes" => probe.map(|probe| List(probe.iter().map(|(_, change)| *change))),
@@ -228,7 +235,7 @@ impl<'a> Rows<'a> {
                 probability: match self.config.policy {
                     Policy::Random => Some(1.0 / self.choices as f64),
                     Policy::NoRepeat => Some(1.0 / (self.choices - taken) as f64),
-                    Policy::Agent => None,
+                    Policy::Agent => stored.probabilities.get(taken).copied().flatten(),
                 },
                 reward: after.map_or(self.options.failure_reward, reward),
                 status: if after.is_some() { "ok" } else { status(stored) },

@@ -30,7 +30,7 @@ SPLITS = ["train", "validation", "test"]
 TABLES = ["steps", "states", "episodes", "programs"]
 LENGTH = 4
 ACTIONS = ["mem2reg", "instcombine", "jump-threading", "gvn-sink", "dce"]
-OBSERVE = "autophase,instcount,text-size,executed,profile,function-profile,probe"
+OBSERVE = "autophase,instcount,text-size,executed,profile,function-profile,function-cycles,probe,ir"
 SHARES = "--split=1,1,1"
 
 SOURCE = """#include <stdio.h>
@@ -94,11 +94,11 @@ def site(tmp_path_factory):
 
 
 def expected_steps(site, run="all"):
-    choices = f"{len(ACTIONS)}" if run == "all" else f"({len(ACTIONS)} - step + 1)"
+    last = "step = max(step) OVER (PARTITION BY s.program, episode)"
     steps = site.sql(
         f"""SELECT s.program, episode, step, b.autophase AS observation, action,
-                   1::float / {choices} AS probability, reward, a.autophase AS next_observation,
-                   status <> 'ok' AS terminated, status = 'ok' AND step = {LENGTH} AS truncated, status,
+                   probability, reward, a.autophase AS next_observation,
+                   status <> 'ok' AS terminated, status = 'ok' AND {last} AS truncated, status,
                    changed, state_before, state_after, cost_before, cost_after
             FROM steps s
             JOIN states b ON (b.run, b.program, b.id) = (s.run, s.program, state_before)
@@ -115,7 +115,7 @@ def expected(site):
         "steps": expected_steps(site),
         "states": site.sql(
             """SELECT program, id, ir_count, text_size, data_size, bss_size, executed, est_cycles, autophase,
-                      instcount, profile, function_profile, probe
+                      instcount, profile, function_profile, function_cycles, probe, ir
                FROM states WHERE run = 'all'"""
         ),
         "episodes": site.sql(
@@ -151,6 +151,7 @@ def named_state(site, state, names):
             function: {names[index]: count for index, count in (next(counters) for _ in range(length))}
             for function, length in functions
         },
+        "function_cycles": dict(zip(state["function_cycles_names"], state["function_cycles"], strict=True)),
         "probe": {site.actions[action]: change for action, change in probe},
     }
 
@@ -210,6 +211,41 @@ def test_a_program_is_on_one_side_in_every_table(site):
 def test_no_repeat_has_rising_probabilities(site):
     found = with_pyarrow(site.export("once", run="once"), "steps", None)
     assert in_order(found) == in_order(expected_steps(site, "once"))
+
+
+def test_an_agents_open_episodes_are_exported_and_imported(site):
+    site.run("run", "mine", "--name=play", "--policy=agent", "--length=3")
+    plans = {"p4": [], "p5": ["dce"], "p6": ["mem2reg", "gvn-sink", "dce"], "fails": ["dce", "mem2reg"]}
+    ids, results = {}, 0
+    for program, actions in plans.items():
+        ids[program] = site.sql(f"SELECT agent.open('me', 'play', '{program}') AS id")[0]["id"]
+        for step, action in enumerate(actions, 1):
+            probability = "NULL" if step == 2 else 0.1 * step
+            site.sql(f"SELECT agent.submit('me', {ids[program]}, {step}, '{action}', {probability})")
+        results += len(actions) + 1
+
+    def await_results(count):
+        waiting = f"WHILE (SELECT count(*) FROM agent.poll('me', 0)) < {count} LOOP PERFORM pg_sleep(0.01)"
+        site.run("sql", f"SET statement_timeout = '180s'; DO $$ BEGIN {waiting}; END LOOP; END $$")
+
+    await_results(results)
+    site.sql(f"SELECT agent.fork('me', {ids['p6']}, 2)")
+    await_results(results + 1)
+
+    folder = site.export("play", "--programs", "--ir", "--split=1,0,0", run="play")
+    steps = in_order(expected_steps(site, "play"))
+    assert len(steps) == 8 and {None, 0.1} < {step["probability"] for step in steps}
+    found = in_order(with_pyarrow(folder, "steps", None))
+    assert [{name: step[name] for name in steps[0]} for step in found] == steps
+    dataset = site.export("play-minari", "--format=minari", "--split=1,0,0", run="play") / "train-v0/data"
+    assert sorted(len(episode) for episode in minari.MinariDataset(dataset)) == [1, 2, 2, 3]
+
+    site.run("import", folder, "--name=replay")
+    assert in_order(expected_steps(site, "replay")) == steps
+    query = "SELECT program, episode, actions, status, final_cost, final_state FROM episodes WHERE run = '{}'"
+    episodes = [in_order(site.sql(query.format(run))) for run in ("play", "replay")]
+    assert len(episodes[0]) == 5 and episodes[0] == episodes[1]
+    site.run("verify", "replay")
 
 
 def test_observations_can_be_joined_and_failures_given_a_reward(site, expected):
@@ -310,6 +346,8 @@ FORGERIES = [
     (lambda tables: tables["states"].append(tables["states"][-1]), "is listed twice"),
     (change("episodes", "actions", lambda actions: ["nonesuch", *actions[1:]]), "no action `nonesuch`"),
     (change("episodes", "final_cost", 1), "its final_cost does not agree"),
+    (change("steps", "probability", 0.5), "its probability does not agree"),
+    (change("states", "est_cycles", lambda cost: cost + 1), "its cost is not that of its state"),
     (change("steps", "reward", 0.75), "its reward does not agree"),
     (change("steps", "observation", lambda vector: [vector[0] + 1, *vector[1:]]), "its observation does not"),
     (change("steps", "state_before", "f" * 32), "its state_before does not agree"),

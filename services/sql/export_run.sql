@@ -1,4 +1,5 @@
-SELECT key, name, status, config, llvm_version, toolchain, steps_done AS steps,
-       to_json(created_at) #>> '{}' AS created_at, to_json(finished_at) #>> '{}' AS finished_at
-FROM store.run
+SELECT key, name, runs.status, r.config, r.llvm_version, toolchain, r.steps_done AS steps,
+       to_json(r.created_at) #>> '{}' AS created_at, to_json(r.finished_at) #>> '{}' AS finished_at
+FROM store.run r
+JOIN runs USING (name)
 WHERE name = $1

@@ -93,7 +93,7 @@ fn programs_from_before_origins_were_recorded_go_by_their_names() {
     home.write("in/project/two.c", function("x + 4"));
     home.ok(&format!("run in fixtures/word-count --name old {STATIC}"));
     home.ok(&format!("run in/sized.c --cflags=-DN=6 --name older {STATIC}"));
-    let undo = "DROP TABLE store.mark; DROP SEQUENCE store.import; DROP FUNCTION store.name_marks;
+    let undo = "DROP TABLE store.mark; DROP FUNCTION store.name_marks;
                 ALTER TABLE store.content DROP expected_output, DROP expected_exit_code;
                 ALTER TABLE store.run DROP imported;";
     let migration = include_str!("../../../migrations/0006_origins.sql");

@@ -94,10 +94,13 @@ impl Arrival {
     }
 
     pub async fn add_episodes(&mut self, episodes: &[RunEpisode]) -> anyhow::Result<()> {
-        let rows = episodes.iter().map(|RunEpisode { position, episode, trace, costs }| {
-            EpisodeRow::new(self.place(*position), episode, trace, costs.clone())
+        let rows = episodes.iter().map(|RunEpisode { position, episode, trace, costs, probabilities }| {
+            let mut row = EpisodeRow::empty(self.place(*position), episode.number);
+            row.extend(&episode.actions, trace, costs.clone());
+            row.set_probabilities(0, probabilities);
+            row
         });
-        let rows: Vec<_> = rows.collect::<Option<_>>().context("an episode has more states than actions")?;
+        let rows: Vec<_> = rows.collect();
         let query = sqlx::query("INSERT INTO store.episode SELECT * FROM unnest($1::store.episode[])");
         query.bind(rows).execute(&mut *self.reader.transaction).await?;
         Ok(())

@@ -41,7 +41,8 @@ pub(super) async fn mark(
 
 impl Store {
     pub async fn next_import(&self) -> anyhow::Result<ImportNumber> {
-        Ok(sqlx::query_scalar("SELECT nextval('store.import')").fetch_one(&self.pool).await?)
+        let query = sqlx::query_scalar("SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::bigint");
+        Ok(query.fetch_one(&self.pool).await?)
     }
 
     pub async fn mark_program(&self, name: &str, id: ProgramId, known: &Provenance) -> anyhow::Result<()> {

@@ -72,6 +72,8 @@ pub struct RunEpisode {
     pub trace: Trace,
     /// One for each state of the trace.
     pub costs: Vec<i64>,
+    /// Those that an agent gave, by step. It may be shorter than the episode.
+    pub probabilities: Vec<Option<f64>>,
 }
 
 fn program(row: PgRow) -> sqlx::Result<RunProgram> {
@@ -120,12 +122,12 @@ fn state(row: PgRow, programs: &[RunProgram]) -> anyhow::Result<RunState> {
 
 fn episode(row: PgRow) -> anyhow::Result<RunEpisode> {
     let packed = EpisodeRow::from_row(&row)?;
-    let actions = packed.actions.iter().map(|action| *action as u16).collect();
     Ok(RunEpisode {
         position: row.try_get("position")?,
-        episode: Episode { number: packed.episode as u32, actions },
+        episode: Episode::from_start(packed.episode as u32, packed.action_numbers()),
         trace: packed.trace()?,
         costs: packed.costs,
+        probabilities: row.try_get::<Option<_>, _>("probabilities")?.unwrap_or_default(),
     })
 }
 
