@@ -73,6 +73,10 @@ pub enum UserCommand {
     Delete { run: String },
     /// Evaluate a sample of a run's episodes again with no reuse, and report what differs
     Verify(VerifyArgs),
+    /// Write a run as a dataset
+    Export(crate::commands::export::Args),
+    /// Store a run that was exported with its programs
+    Import(crate::commands::import::Args),
     /// List the actions of a space
     Actions {
         #[arg(long, default_value = "optclang")]
@@ -254,7 +258,7 @@ pub struct Workers {
     pub grace_seconds: u32,
 }
 
-fn named<T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static>()
+pub fn named<T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static>()
 -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(T::VARIANTS).try_map(|name| name.parse())
 }

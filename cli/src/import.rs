@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use phasemill_corpus::{BUILTIN, Prepared, Source};
 use phasemill_schema::config::Limits;
-use phasemill_services::store::{Member, Store};
+use phasemill_services::store::{ImportNumber, Member, Provenance, Store};
 use phasemill_worker::{Engine, Refusal};
 
 use crate::output::printable;
@@ -55,6 +55,7 @@ impl Importer<'_> {
         &self,
         engine: &mut Engine,
         source: &Source,
+        import: ImportNumber,
     ) -> anyhow::Result<anyhow::Result<Member>> {
         let Prepared { mut draft, license } = match source.prepare(&self.flags).await {
             Ok(prepared) => prepared,
@@ -64,12 +65,14 @@ impl Importer<'_> {
             Err(error) if error.is::<Refusal>() => return Ok(Err(error)),
             loaded => loaded?,
         };
+        let provenance = Provenance { marks: source.marks()?, expected: draft.expected.clone(), import };
         let settled =
             self.store.is_runnable(program.id).await?.is_some_and(|runnable| runnable || !self.patient);
         if !(settled && self.reuse) {
             engine.trial(&mut program, draft, self.limits, self.patient).await?;
             self.store.add_program(&program).await?;
         }
+        self.store.mark_program(&source.name, program.id, &provenance).await?;
         let (ir_count, not_runnable) = (program.module.ir_count, program.standing.obstacle().cloned());
         let corpus = self.corpus.or(source.is_builtin().then_some(BUILTIN));
         self.store
@@ -99,13 +102,14 @@ impl Importer<'_> {
             }
         }
         phasemill_corpus::make_names_distinct(&mut found);
+        let import = self.store.next_import().await?;
 
         let (bar, queue) =
             (Bar::new("importing", "programs", found.len() as u64), RefCell::new(found.iter()));
         let lanes = engines.0.iter_mut().map(|engine| async {
             let mut results = Vec::new();
             while let Some(source) = { queue.borrow_mut().next() } {
-                let result = self.import_one(engine, source).await.with_context(|| source.place())?;
+                let result = self.import_one(engine, source, import).await.with_context(|| source.place())?;
                 if let Err(error) = &result {
                     bar.note(&printable(&format!("cannot import {}: {error:#}", source.place())));
                 }

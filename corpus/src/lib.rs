@@ -7,6 +7,7 @@ mod files;
 mod find;
 mod libraries;
 mod manifest;
+mod marks;
 
 use std::path::PathBuf;
 

@@ -8,6 +8,7 @@ pub mod features;
 pub mod id;
 pub mod job;
 pub mod observation;
+pub mod origin;
 pub mod outcome;
 pub mod program;
 pub mod wire;

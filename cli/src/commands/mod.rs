@@ -4,6 +4,8 @@ mod corpus;
 pub mod doctor;
 mod dry_run;
 mod eval;
+pub mod export;
+pub mod import;
 mod manage;
 mod run;
 mod serve;
@@ -38,6 +40,8 @@ pub async fn run(command: UserCommand, site: &mut Site) -> anyhow::Result<()> {
         UserCommand::Eval(args) => interruptible(eval::eval(args)).await,
         UserCommand::Show { state, emit } => interruptible(eval::show(state, emit, site)).await,
         UserCommand::Corpus(command) => interruptible(corpus::run(command, site)).await,
+        UserCommand::Export(args) => interruptible(export::run(args, site)).await,
+        UserCommand::Import(args) => interruptible(import::run(args, site)).await,
         UserCommand::Up { local, workers } => serve::up(local, workers, site).await,
         UserCommand::Coordinator => serve::coordinator(site).await,
         UserCommand::Worker(workers) => serve::worker(workers, site).await,

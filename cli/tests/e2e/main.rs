@@ -13,6 +13,7 @@ mod counts;
 mod deploy;
 mod docs;
 mod doctor;
+mod export;
 mod failures;
 mod fast_path;
 mod flow_graphs;

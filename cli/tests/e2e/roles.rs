@@ -40,6 +40,7 @@ fn a_cluster_runs_under_its_roles() {
     }
     reader.ok(&format!("show {}", reader.column("SELECT id FROM states LIMIT 1")[0]));
     reader.ok("wait first");
+    reader.ok("export first --programs --ir -o out");
     for (machine, role) in
         [(&coordinator, "coordinator"), (&worker, "worker"), (&client, "client"), (&reader, "reader")]
     {

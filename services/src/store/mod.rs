@@ -8,8 +8,10 @@ macro_rules! sql {
 }
 
 mod agents;
+mod arrival;
 mod delete;
 mod jobs;
+mod marks;
 mod migrate;
 mod precedent;
 mod processes;
@@ -20,6 +22,7 @@ mod repair;
 mod rows;
 mod runs;
 mod sample;
+mod snapshot;
 mod states;
 mod trouble;
 
@@ -27,7 +30,9 @@ use std::time::Duration;
 
 pub use agents::{Asked, NewJobs, Service};
 use anyhow::Context;
+pub use arrival::Arrival;
 pub use jobs::{Claim, Lease, Pending, Slice, Slot};
+pub use marks::{ImportNumber, Provenance};
 use phasemill_schema::Toolchain;
 pub use precedent::Precedent;
 pub use processes::{Capacity, ProcessId, Role};
@@ -36,6 +41,7 @@ pub use query::{Column, Piece};
 pub use record::{BaselineCosts, stored_bytes};
 pub use runs::{Best, NoSuchRun, Progress, RunKey};
 pub use sample::{Drawn, StoredEpisode};
+pub use snapshot::{Reader, RunEpisode, RunProgram, RunState, StoredRun};
 pub use sqlx::Error as DatabaseError;
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
 use sqlx::{ConnectOptions, Connection, PgPool};
