@@ -185,7 +185,7 @@ impl Engine {
             Err(error) => Standing::NotRunnable(error.downcast::<Refusal>()?.0.replace('\0', "")),
         };
         // On a full disk, the verdict would be the disk's and not the program's.
-        Ok(crate::folder::require_room(limits.output_mib)?)
+        crate::folder::require_room(program.standing.obstacle().map_or(1, |_| limits.output_mib))
     }
 
     /// Evaluates `episodes`, and reports on every one.

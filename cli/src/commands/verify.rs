@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use anyhow::ensure;
-use phasemill_schema::config::RunConfig;
+use phasemill_schema::config::{Policy, RunConfig};
 use phasemill_schema::engine::ReplayStep;
 use phasemill_schema::observation::{Measurements, Observation};
 use phasemill_schema::program::Program;
@@ -130,7 +130,9 @@ pub async fn verify(args: VerifyArgs, site: &mut Site) -> anyhow::Result<()> {
 
     let (wrong, checked) = (rows.len(), sample.len());
     if wrong == 0 {
-        return print_line(&format!("Verified {checked} of {} episodes: no mismatches", run.episodes_done));
+        // An agent's episode is stored while it is still open.
+        let stored = if run.config.policy == Policy::Agent { run.episodes } else { run.episodes_done };
+        return print_line(&format!("Verified {checked} of {stored} episodes: no mismatches"));
     }
     rows.sort();
     let rows = rows.into_iter().map(|(program, episode, step, detail)| {

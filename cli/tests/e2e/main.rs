@@ -5,6 +5,7 @@
 
 mod harness;
 
+mod agents;
 mod bundled;
 mod cluster;
 mod commands;
