@@ -5,9 +5,10 @@
 
 use std::ffi::c_int;
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::layout::{COUNTERS, HEAP_START};
-use crate::system::__errno_location;
+use crate::system::{__errno_location, MAP_ANONYMOUS, MAP_PRIVATE, READ_WRITE};
 
 const ENOMEM: c_int = 12;
 const ALIGN: usize = 16;
@@ -167,4 +168,29 @@ unsafe extern "C" fn realloc(block: *mut u8, bytes: usize) -> *mut u8 {
         }
         moved
     }
+}
+
+/// The kernel puts the break at a random address, often among the runner's own ranges, where it cannot grow.
+/// This one lies between the counters and the heap.
+static BREAK: AtomicUsize = AtomicUsize::new(COUNTERS.end);
+static BREAK_MAPPED: AtomicUsize = AtomicUsize::new(COUNTERS.end);
+
+#[unsafe(no_mangle)]
+extern "C" fn brk(end: usize) -> c_int {
+    let mapped = BREAK_MAPPED.load(Relaxed);
+    let map =
+        || crate::map(mapped..end.next_multiple_of(4096), READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if !(COUNTERS.end..=HEAP_START).contains(&end) || end > mapped && map().is_err() {
+        exhausted();
+        return -1;
+    }
+    BREAK_MAPPED.fetch_max(end.next_multiple_of(4096), Relaxed);
+    BREAK.store(end, Relaxed);
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sbrk(change: isize) -> usize {
+    let old = BREAK.load(Relaxed);
+    if brk(old.wrapping_add_signed(change)) == 0 { old } else { usize::MAX }
 }

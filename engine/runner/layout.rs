@@ -20,6 +20,11 @@ pub const OPEN_LIBRARY: usize = 1;
 pub const FIND_SYMBOL: usize = 2;
 /// The reply is the run's wait status, and the microseconds of CPU that it took.
 pub const RUN: usize = 3;
+/// Followed by a seccomp filter, in the place of a name. The calls that it traps go to the runner's handler.
+pub const TRAP: usize = 4;
+
+/// The sixth argument of the handler's own calls. It is no secret, and it is a multiple of the page size.
+pub const UNTRAPPED: usize = 0x7068_6173_6500_0000;
 
 /// Words in the runner's memory.
 #[derive(Clone, Copy, Default)]

@@ -11,6 +11,7 @@ mod fixed;
 mod heap;
 mod layout;
 mod system;
+mod traps;
 
 use std::ffi::{CStr, c_char, c_int};
 use std::fs::File;
@@ -130,6 +131,7 @@ fn serve([control, image, counters, heap_bytes]: [usize; 4]) -> io::Result<()> {
             // SAFETY: the name ends in a NUL.
             layout::FIND_SYMBOL => [unsafe { dlsym(0, name.as_ptr()) }, 0],
             layout::RUN => run(&request, control)?,
+            layout::TRAP => traps::install(&name[..request.name_length]).map(|()| [0, 0])?,
             _ => return Err(io::ErrorKind::InvalidData.into()),
         };
         socket.write_all(reply.map(usize::to_ne_bytes).as_flattened())?;

@@ -25,6 +25,8 @@ const SYS_PRCTL: usize = 157;
 const SYS_TIMER_CREATE: usize = 222;
 const SYS_TIMER_SETTIME: usize = 223;
 const PR_SET_PDEATHSIG: usize = 1;
+const PR_SET_SECCOMP: usize = 22;
+const SECCOMP_MODE_FILTER: usize = 2;
 const CLOCK_PROCESS_CPUTIME: usize = 2;
 const SIGKILL: usize = 9;
 const SIGCHLD: usize = 17;
@@ -85,6 +87,12 @@ pub fn fork() -> io::Result<isize> {
 pub fn kill(child: isize) {
     // SAFETY: the call takes no pointers.
     let _ = unsafe { keyed(SYS_KILL, [child as usize, SIGKILL, 0, 0]) };
+}
+
+pub fn add_filter(instructions: &[u8]) -> io::Result<()> {
+    let program = [instructions.len() / 8, instructions.as_ptr() as usize];
+    // SAFETY: the array is laid out as `sock_fprog` is.
+    unsafe { keyed(SYS_PRCTL, [PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program.as_ptr() as usize, 0]) }.map(drop)
 }
 
 /// Has this process killed when the runner ends or its CPU time is up, and then gives up the key.

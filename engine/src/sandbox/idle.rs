@@ -9,6 +9,7 @@ use std::ops::{Deref, DerefMut};
 use phasemill_schema::config::Limits;
 use phasemill_schema::program::Inputs;
 
+use super::engine::with_files;
 use super::runner::{KEPT_BYTES, Runner};
 
 /// An import holds two runners at once, beside the one that the last job may have left.
@@ -27,7 +28,7 @@ struct Kept {
 
 #[derive(Default)]
 struct Pool {
-    /// The longest idle is first.
+    /// The longest idle is first. The supervisor removes the folders of those that are left at the end.
     idle: Vec<Kept>,
     leases: u64,
 }
@@ -55,12 +56,15 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some(kept) = self.0.take_if(|kept| kept.setup.is_some() && kept.runner.wipe().is_ok()) {
+        let _ = with_files(|| {
+            let Some(mut kept) = self.0.take().filter(|kept| kept.setup.is_some()) else { return Ok(()) };
+            kept.runner.wipe()?;
             POOL.with_borrow_mut(|Pool { idle, .. }| {
                 idle.push(kept);
                 idle.drain(..idle.len().saturating_sub(MOST_IDLE));
             });
-        }
+            Ok(())
+        });
     }
 }
 

@@ -1,9 +1,10 @@
 //! Runs evaluated programs where they can do no harm and always see the same world.
 //!
-//! A [`Sandbox`] is one runner process (see runner/main.rs) under a [`policy::Policy`], with an empty
+//! A [`Sandbox`] is one runner process (see runner/main.rs) under a [`policy`], with an empty
 //! environment and a scratch folder. The engine links code into memory that the runner maps, and the runner
-//! forks for each run. If any part cannot be set up, nothing runs.
+//! forks for each run. [`idle`] keeps runners for later programs. If any part cannot be set up, nothing runs.
 
+mod engine;
 mod idle;
 #[path = "../../runner/layout.rs"]
 pub mod layout;
@@ -18,6 +19,8 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
+use engine::with_files;
+pub use engine::{confine_engine, explain_assembler};
 use layout::Request;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
@@ -44,7 +47,7 @@ pub struct Outcome {
 
 impl Sandbox {
     pub fn new(inputs: &Inputs, limits: Limits) -> anyhow::Result<Self> {
-        Ok(Self { runner: idle::Lease::new(inputs, limits)?, limits })
+        Ok(Self { runner: with_files(|| idle::Lease::new(inputs, limits))?, limits })
     }
 
     /// The bytes at `address` in the runner's code or data.
@@ -61,7 +64,7 @@ impl Sandbox {
     }
 
     pub fn open_library(&mut self, name: &str) -> anyhow::Result<bool> {
-        self.runner.open_library(name)
+        with_files(|| self.runner.open_library(name))
     }
 
     /// The address of a symbol in the libraries, or zero.
@@ -75,7 +78,8 @@ impl Sandbox {
         let deadline = Instant::now() + 20 * time_limit + Duration::from_secs(5);
         let mut failure = None;
         while poll(&mut [PollFd::new(self.runner.control.as_fd(), PollFlags::POLLIN)], PATROL)? == 0 {
-            if self.runner.scratch.growth() >= self.limits.output_mib << 20 {
+            if self.runner.scratch.is_full(self.limits.output_mib << 20, self.runner.current_run().as_deref())
+            {
                 failure = Some(self.flood());
             } else if Instant::now() > deadline {
                 failure = Some(Failure::new(Status::RunTimeout, "it blocked and did not end"));
@@ -99,6 +103,10 @@ impl Sandbox {
 
     /// Runs the linked program once. An error that is not a [`Failure`] is the machine's.
     pub fn run(&mut self, request: Request, time_limit: Duration) -> anyhow::Result<Outcome> {
+        with_files(|| self.run_and_judge(request, time_limit))
+    }
+
+    fn run_and_judge(&mut self, request: Request, time_limit: Duration) -> anyhow::Result<Outcome> {
         self.runner.streams[1..].iter().try_for_each(|stream| stream.set_len(0))?;
         self.runner.streams.iter().try_for_each(|mut stream| stream.rewind())?;
         self.runner.counters.bytes[0] = 0;

@@ -9,6 +9,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::OnceLock;
 
@@ -18,12 +19,13 @@ use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Whence, lseek};
+use phasemill_confine::Policy;
 use phasemill_schema::config::Limits;
 use phasemill_schema::program::Inputs;
 use rustc_hash::FxHashMap;
 
 use super::layout::{self, Reply, Request};
-use super::policy::Policy;
+use super::policy;
 use super::scratch::Scratch;
 
 /// A runner is not kept for another program if its inputs, its image or its counters take more than this.
@@ -42,6 +44,7 @@ pub struct Runner {
     /// The symbols that have been found. A later library cannot take their place.
     symbols: FxHashMap<Vec<u8>, usize>,
     owes_reply: bool,
+    limits: Limits,
 }
 
 fn memory_file(content: &[u8]) -> io::Result<File> {
@@ -99,28 +102,18 @@ fn executable() -> io::Result<&'static File> {
 }
 
 /// Starts the runner under `policy`, with no descriptors but its streams and those `passed`.
-fn spawn(
-    mut command: Command,
-    mut policy: Policy,
-    key: u64,
-    passed: [i32; 3],
-    heap: u64,
-) -> io::Result<Child> {
+fn spawn(mut command: Command, policy: Policy, key: u64, passed: [i32; 3], heap: u64) -> io::Result<Child> {
     let program = executable()?;
     let numbers = [0, passed[0] as u64, passed[1] as u64, passed[2] as u64, heap];
     let arguments = numbers.map(|number| CString::new(number.to_string()).expect("digits hold no NUL"));
     let start = move || {
         let mut pointers = [std::ptr::null(); 6];
         pointers.iter_mut().zip(&arguments).for_each(|(pointer, argument)| *pointer = argument.as_ptr());
-        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
-        // SAFETY: these calls take no pointers.
-        unsafe {
-            nix::Error::result(libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC))?;
-            passed
-                .iter()
-                .try_for_each(|file| nix::Error::result(libc::fcntl(*file, libc::F_SETFD, 0)).map(drop))?;
-        }
         policy.enforce()?;
+        for file in passed {
+            // SAFETY: the call takes no pointers.
+            nix::Error::result(unsafe { libc::fcntl(file, libc::F_SETFD, 0) })?;
+        }
         let (arguments, environment) = (pointers.as_ptr(), pointers[5..].as_ptr());
         // SAFETY: both lists end in a null pointer. The call is made here because it has to carry the key.
         unsafe {
@@ -165,7 +158,8 @@ impl Runner {
         seal(&streams[0], SealFlag::F_SEAL_WRITE)?;
         let (mut control, far_end) = UnixStream::pair()?;
         let mut key = [0; 8];
-        File::open("/dev/urandom")?.read_exact(&mut key)?;
+        // SAFETY: the buffer is that long, and so short a request is never answered in part.
+        nix::Error::result(unsafe { libc::getrandom(key.as_mut_ptr().cast(), key.len(), 0) })?;
         control.write_all(&key)?;
         let key = u64::from_ne_bytes(key);
 
@@ -176,11 +170,12 @@ impl Runner {
             .stdout(streams[1].try_clone()?)
             .stderr(streams[2].try_clone()?);
         let passed = [far_end.as_raw_fd(), image.file.as_raw_fd(), counters.file.as_raw_fd()];
-        let policy = Policy::new(scratch.path(), &limits, key)?;
+        let policy = policy::new(scratch.path(), &limits, key)?;
         let process = spawn(command, policy, key, passed, limits.run_memory_mib << 20)
             .context("starting the runner")?;
         let (symbols, has_more_libraries, owes_reply) = Default::default();
-        Ok(Self {
+        let mut runner = Self {
+            limits,
             process,
             control,
             image,
@@ -190,7 +185,12 @@ impl Runner {
             symbols,
             has_more_libraries,
             owes_reply,
-        })
+        };
+        let traps = policy::traps()?;
+        // SAFETY: an instruction is eight bytes of integers, without padding.
+        let traps = unsafe { std::slice::from_raw_parts(traps.as_ptr().cast(), size_of_val(&traps[..])) };
+        runner.send(Request { kind: layout::TRAP, ..Request::default() }, traps)?;
+        runner.receive().map(|_| runner)
     }
 
     pub fn last_error_line(&self) -> Option<String> {
@@ -218,8 +218,29 @@ impl Runner {
 
     pub fn open_library(&mut self, name: &str) -> anyhow::Result<bool> {
         self.has_more_libraries = true;
+        let most = policy::address_space(&self.limits);
+        self.limit_addresses(most)?;
         self.send(Request { kind: layout::OPEN_LIBRARY, ..Request::default() }, name.as_bytes())?;
-        Ok(self.receive()?[0] != 0)
+        let opened = self.receive()?[0] != 0;
+        // What a program maps for itself may be as large as its heap, whatever its libraries take.
+        let pages = std::fs::read_to_string(format!("/proc/{}/statm", self.process.id()))?;
+        let pages: u64 = pages.split(' ').next().unwrap_or_default().parse()?;
+        self.limit_addresses(most.min(pages * 4096 + (self.limits.run_memory_mib << 20)))?;
+        Ok(opened)
+    }
+
+    fn limit_addresses(&self, bytes: u64) -> nix::Result<()> {
+        let limit = libc::rlimit { rlim_cur: bytes, rlim_max: policy::address_space(&self.limits) };
+        let (id, old) = (self.process.id() as i32, std::ptr::null_mut());
+        // SAFETY: the old limit is not asked for.
+        nix::Error::result(unsafe { libc::prlimit(id, libc::RLIMIT_AS, &limit, old) }).map(drop)
+    }
+
+    /// The folder in /proc of the run that is under way.
+    pub fn current_run(&self) -> Option<PathBuf> {
+        let child =
+            std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.process.id())).ok()?;
+        Some(Path::new("/proc").join(child.split_whitespace().next()?))
     }
 
     pub fn find_symbol(&mut self, name: &[u8]) -> anyhow::Result<usize> {

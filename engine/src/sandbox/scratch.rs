@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -10,6 +11,8 @@ use phasemill_schema::id::digest;
 use phasemill_schema::program::Inputs;
 use tempfile::TempDir;
 use walkdir::WalkDir;
+
+use super::policy::MOST_DESCRIPTORS;
 
 /// What each entry counts for at least, so that the cap also bounds their number.
 const ENTRY_BYTES: u64 = 4096;
@@ -27,7 +30,7 @@ impl Scratch {
         let inputs = inputs.files.iter().map(|(path, content)| (path.into(), content.to_vec())).collect();
         let mut scratch = Self { folder, inputs, clean: (0, 0) };
         scratch.reset()?;
-        scratch.clean = (scratch.entries().count(), scratch.bytes());
+        scratch.clean = (scratch.entries().count(), scratch.bytes(u64::MAX));
         Ok(scratch)
     }
 
@@ -42,13 +45,56 @@ impl Scratch {
         })
     }
 
-    fn bytes(&self) -> u64 {
-        self.entries().map(|(_, metadata)| metadata.len().max(ENTRY_BYTES)).sum()
+    /// Counts no further than `most`. What lies too deep to be measured counts as that much.
+    fn bytes(&self, most: u64) -> u64 {
+        let mut bytes = 0;
+        for entry in WalkDir::new(self.path()).min_depth(1) {
+            bytes += match entry.and_then(|entry| entry.metadata()) {
+                Ok(metadata) => metadata.len().max(ENTRY_BYTES),
+                Err(error)
+                    if error.io_error().is_some_and(|error| error.kind() == io::ErrorKind::NotFound) =>
+                {
+                    0
+                }
+                Err(_) => most,
+            };
+            if bytes >= most {
+                break;
+            }
+        }
+        bytes
     }
 
-    /// How much the run has added.
-    pub fn growth(&self) -> u64 {
-        self.bytes().saturating_sub(self.clean.1)
+    /// What a run holds in files that have no name any more. `run` is its folder in /proc.
+    fn nameless_bytes(&self, run: &Path, limit: u64) -> io::Result<u64> {
+        let folder = self.path().canonicalize()?;
+        let mut sizes = BTreeMap::new();
+        // A mapping does not show its file's size. An honest program may have one or two such files.
+        for line in fs::read(run.join("maps"))?.split(|byte| *byte == b'\n') {
+            let mut fields = line.splitn(6, |byte| *byte == b' ').skip(4);
+            if let (Some(inode), Some(path)) = (fields.next(), fields.next())
+                && path.trim_ascii().starts_with(folder.as_os_str().as_encoded_bytes())
+                && path.ends_with(b" (deleted)")
+            {
+                sizes.insert(inode.to_vec(), limit / 4);
+            }
+        }
+        for descriptor in (0..MOST_DESCRIPTORS).map(|number| run.join(format!("fd/{number}"))) {
+            if fs::read_link(&descriptor).is_ok_and(|path| path.starts_with(&folder))
+                && let Ok(file) = fs::metadata(descriptor)
+                && file.nlink() == 0
+            {
+                sizes.insert(file.ino().to_string().into_bytes(), file.len());
+            }
+        }
+        Ok(sizes.values().sum())
+    }
+
+    /// Whether a run has added `limit` bytes or more. `run` is its folder in /proc, if it is under way.
+    pub fn is_full(&self, limit: u64, run: Option<&Path>) -> bool {
+        let nameless = run.and_then(|run| self.nameless_bytes(run, limit).ok()).unwrap_or(0);
+        let most = self.clean.1 + limit;
+        self.bytes(most) + nameless >= most
     }
 
     fn reset(&self) -> io::Result<()> {
@@ -96,7 +142,7 @@ impl Scratch {
             let content = fs::read(self.path().join(&path)).unwrap_or_default();
             [path.into_os_string().into_encoded_bytes(), content]
         });
-        let files = (self.growth() < limit).then(|| digest(files));
+        let files = (!self.is_full(limit, None)).then(|| digest(files));
         self.reset()?;
         Ok(files)
     }
