@@ -6,6 +6,7 @@ use anyhow::{Context, ensure};
 use phasemill_schema::program::MAX_PROGRAM_BYTES;
 
 use crate::clang::{self, Language};
+use crate::reach::Reach;
 
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -48,10 +49,17 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
 }
 
 /// The IR in a file, as text or bitcode. `path` and `flags` are relative to `folder`, if there is one.
-pub async fn module(path: &Path, flags: &[String], folder: Option<&Path>) -> anyhow::Result<Vec<u8>> {
+pub async fn module(
+    path: &Path,
+    flags: &[String],
+    folder: Option<&Path>,
+    reach: &mut Reach,
+) -> anyhow::Result<Vec<u8>> {
     let path = std::path::absolute(folder.unwrap_or(Path::new("")).join(path))?;
-    match Kind::of(&path).with_context(|| format!("its name does not end in {EXTENSIONS}"))? {
-        Kind::Source(language) => clang::compile_file(&path, language, flags, folder).await,
+    let kind = Kind::of(&path).with_context(|| format!("its name does not end in {EXTENSIONS}"))?;
+    ensure!(reach.check(&path)?.is_file(), "{} is not a regular file", path.display());
+    match kind {
+        Kind::Source(language) => clang::compile_file(&path, language, flags, folder, reach).await,
         Kind::Text => Ok(read_text(&path)?.into_bytes()),
         Kind::Bitcode => read(&path),
     }

@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 
 use crate::files::{EXTENSIONS, Kind};
 use crate::manifest::{self, Manifest};
-use crate::{Origin, Source};
+use crate::{Origin, Place, Source, folder_of};
 
 pub const BUILTIN: &str = "builtin";
 
@@ -39,16 +39,16 @@ fn text(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }
 
-fn file(path: &Path, short: &Path) -> Source {
+fn file(path: &Path, short: &Path, named: &Path) -> Source {
     Source {
         name: text(&short.with_extension("")),
         longer_names: vec![text(short), text(path)],
-        origin: Origin::File(path.to_owned()),
+        origin: Origin::File(Place::new(path, named)),
     }
 }
 
 /// A manifest that cannot be read is still a source, so that it is reported with the rest.
-fn manifest(path: &Path, inside: &Path) -> anyhow::Result<Source> {
+fn manifest(path: &Path, inside: &Path, named: &Path) -> anyhow::Result<Source> {
     let path_name = match path.file_name() {
         _ if inside != Path::new("") => inside.to_owned(),
         Some(name) if name != manifest::FILE_NAME => Path::new(name).with_extension(""),
@@ -59,7 +59,7 @@ fn manifest(path: &Path, inside: &Path) -> anyhow::Result<Source> {
     Ok(Source {
         name,
         longer_names: vec![text(&path_name), text(path)],
-        origin: Origin::Manifest(path.to_owned()),
+        origin: Origin::Manifest(Place::new(path, named)),
     })
 }
 
@@ -67,9 +67,9 @@ fn manifest(path: &Path, inside: &Path) -> anyhow::Result<Source> {
 pub fn find(path: &Path) -> anyhow::Result<Vec<Source>> {
     if !path.is_dir() {
         return match Kind::of(path) {
-            Some(_) => Ok(vec![file(path, path.file_name().unwrap_or_default().as_ref())]),
+            Some(_) => Ok(vec![file(path, path.file_name().unwrap_or_default().as_ref(), folder_of(path))]),
             None if path.extension().is_some_and(|extension| extension == "toml") => {
-                Ok(vec![manifest(path, Path::new(""))?])
+                Ok(vec![manifest(path, Path::new(""), folder_of(path))?])
             }
             None => {
                 bail!("{} is not a program: its name does not end in .toml, {EXTENSIONS}", path.display())
@@ -85,12 +85,12 @@ pub fn find(path: &Path) -> anyhow::Result<Vec<Source>> {
         let entry = entry.with_context(|| format!("reading {}", path.display()))?;
         let (inside, described) = (entry.path().strip_prefix(path)?, entry.path().join(manifest::FILE_NAME));
         if described.is_file() {
-            sources.push(manifest(&described, inside)?);
+            sources.push(manifest(&described, inside, path)?);
             if entry.file_type().is_dir() {
                 entries.skip_current_dir();
             }
         } else if !entry.path().is_dir() && Kind::of(entry.path()).is_some() {
-            sources.push(file(entry.path(), inside));
+            sources.push(file(entry.path(), inside, path));
         }
     }
     ensure!(

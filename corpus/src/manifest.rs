@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer};
 use walkdir::WalkDir;
 
 use crate::files::{read, read_text};
+use crate::reach::Reach;
 
 pub const FILE_NAME: &str = "program.toml";
 
@@ -80,11 +81,12 @@ impl Manifest {
         Ok(Self { folder: std::path::absolute(path)?.parent().map(Path::to_owned), ..manifest })
     }
 
-    pub fn inputs(&self) -> anyhow::Result<(Inputs, Expected)> {
+    pub fn inputs(&self, reach: &mut Reach) -> anyhow::Result<(Inputs, Expected)> {
         let folder = self.folder.as_deref().unwrap_or(Path::new(""));
         let mut inputs = Inputs { args: self.arguments.clone(), ..Inputs::default() };
         if let Some(path) = &self.stdin {
-            inputs.stdin = read(&folder.join(path)).context("`stdin` names a file")?.into();
+            inputs.stdin =
+                reach.check(&folder.join(path)).and_then(read).context("`stdin` names a file")?.into();
         }
         for path in &self.data_files {
             let inside =
@@ -93,6 +95,7 @@ impl Manifest {
             for entry in WalkDir::new(folder.join(path)).follow_links(true) {
                 let entry = entry.context("reading `data_files`")?;
                 if !entry.file_type().is_dir() {
+                    reach.check(entry.path()).context("reading `data_files`")?;
                     let name: PathBuf = entry.path().strip_prefix(folder)?.components().collect();
                     inputs.files.insert(
                         name.to_str().context("a data file's name is not UTF-8")?.to_owned(),
@@ -101,7 +104,8 @@ impl Manifest {
                 }
             }
         }
-        let stdout = self.expected_output.as_ref().map(|path| read_text(&folder.join(path)));
+        let stdout =
+            self.expected_output.as_ref().map(|path| reach.check(&folder.join(path)).and_then(read_text));
         let stdout = stdout
             .transpose()
             .context("`expected_output` names a file")?
