@@ -17,20 +17,28 @@ fn a_cluster_runs_under_its_roles() {
     servers.install("mill");
     let [coordinator, worker, client, reader] =
         ["coordinator", "worker", "client", "reader"].map(|role| servers.login("mill", role));
-    let processes = [coordinator.phasemill("coordinator"), worker.phasemill("worker")].map(Background::start);
-
-    let run = "run builtin/max-flow --name first --episodes 6 --without gvn-sink";
     client.ok("corpus add fixtures/word-count --name mine --license MIT");
     client.ok("corpus list mine");
+    client.ok("run mine --name stopped --detach");
+    client.ok("cancel stopped");
+    client.ok("delete stopped");
+
+    let processes = [coordinator.phasemill("coordinator"), worker.phasemill("worker")].map(Background::start);
+    let run = "run builtin/max-flow --name first --episodes 6 --without gvn-sink";
     client.ok(run);
     // These take over stored episodes, and store timings.
     client.ok("run builtin/max-flow --name longer --episodes 8 --without gvn-sink");
     client.ok("run mine --name timed --episodes 1 --length 1 --reward runtime");
     client.ok("verify first");
-    client.ok("run mine --name stopped --episodes 100000 --reward ir-count --detach");
-    for command in ["cancel stopped", "delete stopped", "delete timed", "resume first"] {
-        client.ok(command);
-    }
+    client.ok("delete timed");
+
+    // A job that keeps failing is given back, parked, and taken up again.
+    let owner = servers.login("mill", "owner");
+    owner.column("ALTER TABLE store.episode ADD CONSTRAINT shut CHECK (false) NOT VALID");
+    assert_contains(&client.error("run mine --name stuck --episodes 1 --length 1 --reward ir-count"), "shut");
+    owner.column("ALTER TABLE store.episode DROP CONSTRAINT shut");
+    client.ok("resume stuck");
+
     let local = Home::new();
     local.ok(run);
     reader.rows("first").assert_same(&local.rows("first"));
@@ -57,9 +65,10 @@ fn a_cluster_runs_under_its_roles() {
     servers.machine(&new).ok("migrate");
     servers.login("restored", "reader").rows("first").assert_same(&local.rows("first"));
 
-    // A warning would tell of a statement that was refused and merely retried.
+    // A statement that is refused may be merely logged.
     for process in processes {
-        assert_eq!(process.interrupt(0), "");
+        let log = process.interrupt(0);
+        assert!(!log.contains("permission denied"), "{log}");
     }
 }
 
