@@ -139,6 +139,7 @@ pub fn serve() -> anyhow::Result<()> {
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdout(io::stderr())?;
     let mut server = Server { output, watch: Watch::open()?, slots: FxHashMap::default() };
+    crate::sandbox::confine_engine()?;
     let mut length = [0; 4];
     while io::stdin().read_exact(&mut length).is_ok() {
         let mut bytes = vec![0; u32::from_le_bytes(length) as usize];

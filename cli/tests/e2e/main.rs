@@ -9,6 +9,7 @@ mod agents;
 mod bundled;
 mod cluster;
 mod commands;
+mod confinement;
 mod constprop;
 mod counts;
 mod deploy;

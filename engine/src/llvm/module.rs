@@ -29,7 +29,7 @@ extern "C" fn note_error(report: LLVMDiagnosticInfoRef, _: ffi::Opaque) {
 }
 
 pub(super) fn take_error() -> Result<(), String> {
-    ERROR.take().map_or(Ok(()), Err)
+    ERROR.take().map(crate::sandbox::explain_assembler).map_or(Ok(()), Err)
 }
 
 /// What a context does with the names of instructions, blocks and arguments. No result depends on them.
