@@ -167,7 +167,7 @@ END
 $$;
 
 -- Puts episodes into jobs of about a quarter of a second each, and tells the coordinator. Until a run has been
--- timed, a job has 64 steps.
+-- timed, a step is taken to cost 0.2 microseconds for each instruction, or a hundred times that with a finish.
 CREATE FUNCTION store.add_agent_jobs(ids bigint[]) RETURNS void LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
 SET jit = off AS $$
@@ -184,7 +184,11 @@ BEGIN
             WHERE e.id = ANY (ids)
         ) AS e (id, client, run, position, home, lane, steps)
         GROUP BY client, run, position, home, lane,
-                 floor(steps * (SELECT greatest(4 * coalesce(episode_seconds, 1 / 256.0), 1 / 4096.0) FROM store.run WHERE key = run))
+                 floor(steps * (
+                     SELECT greatest(1 / 4096.0, 4 * coalesce(episode_seconds, ir_count / programs * CASE
+                         WHEN config #> '{measure,finish}' = '[]' THEN 2e-7 ELSE 2e-5 END))
+                     FROM store.run WHERE key = run
+                 ))
         RETURNING id, run, position, home, lane
     LOOP
         PERFORM pg_notify('phasemill_steps', concat_ws(' ', toolchain, job.id, job.run, job.position, job.home, job.lane))
@@ -396,8 +400,8 @@ BEGIN
         GROUP BY s.id
         ORDER BY s.id
     ), rules AS MATERIALIZED (
-        SELECT r.key, r.action_names, (r.config ->> 'length')::integer AS length,
-               ARRAY(SELECT n FROM unnest(r.action_names) AS n WHERE NOT r.config -> 'without' ? n) AS allowed
+        -- Appending nothing to the names decompresses them once.
+        SELECT r.key, r.action_names || '{}' AS action_names, (r.config ->> 'length')::integer AS length, r.config -> 'without' AS without
         FROM store.run r
         WHERE r.status = 'running' AND r.key = ANY (ARRAY(SELECT DISTINCT e.run FROM store.agent_episode e WHERE e.id = ANY (episodes)))
     ), moved AS (
@@ -409,7 +413,8 @@ BEGIN
         FROM asked a
         WHERE e.id = a.id AND e.client = who AND NOT e.done AND a.likely
           AND a.numbers = ARRAY(SELECT generate_series(e.submitted + 1, e.submitted + a.added))
-          AND (SELECT e.submitted + a.added <= r.length AND a.names <@ r.allowed FROM rules r WHERE r.key = e.run)
+          AND (SELECT e.submitted + a.added <= r.length AND a.names <@ r.action_names AND NOT r.without ?| a.names
+               FROM rules r WHERE r.key = e.run)
         RETURNING e.id, a.added, e.answered = e.submitted - a.added AS was_idle
     )
     SELECT array_agg(m.id), array_agg(m.id) FILTER (WHERE m.was_idle), coalesce(sum(m.added), 0) INTO taken, idle, count FROM moved m;

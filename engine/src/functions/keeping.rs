@@ -9,8 +9,10 @@ use crate::llvm::Value;
 /// The most instructions of one program to keep.
 const KEPT_INSTRUCTIONS: u64 = 1_000_000;
 
-/// A body that has been needed this often is likely to be needed again.
+/// A body that has been needed this often is likely to be needed again. Stepwise, episodes cannot wait for one
+/// another at a body, and the lower figure saves a tenth of the time.
 const POPULAR: u32 = 8;
+const POPULAR_STEPWISE: u32 = 3;
 
 #[derive(Default)]
 pub struct Usage {
@@ -63,7 +65,8 @@ impl Keeping {
     }
 
     pub fn keeps(self, body: &Body) -> bool {
-        body.pinned || body.usage.demand >= POPULAR || self.is_awaited(body)
+        let popular = if self.now.is_some() { POPULAR_STEPWISE } else { POPULAR };
+        body.pinned || body.usage.demand >= popular || self.is_awaited(body)
     }
 
     /// Frees the IR that is not to be kept. A lone step must not pay for a look at every body, so this waits

@@ -69,6 +69,12 @@ impl Store {
             .await?;
         // The pool's pauses between tries grow to a fifth of this timeout.
         let pool = PgPoolOptions::new().max_connections(8).acquire_timeout(LEASE);
+        // A round trip is much of an agent's step, so a connection that has just been in use is not tested.
+        let pool = pool.test_before_acquire(false).before_acquire(|connection, seen| {
+            Box::pin(async move {
+                Ok(seen.idle_for < Duration::from_millis(100) || connection.ping().await.is_ok())
+            })
+        });
         Ok(Self { pool: pool.connect_lazy_with(options), toolchain })
     }
 
