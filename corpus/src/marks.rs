@@ -6,7 +6,7 @@ use phasemill_schema::id::digest;
 use phasemill_schema::origin::{Mark, MarkKind};
 
 use crate::manifest::Manifest;
-use crate::{Origin, Source, files};
+use crate::{Origin, Place, Source, files, folder_of};
 
 fn mark(kind: MarkKind, bytes: &[u8]) -> Mark {
     Mark { kind, digest: digest([<&str>::from(kind).as_bytes(), bytes]) }
@@ -20,9 +20,9 @@ impl Source {
     pub fn marks(&self) -> anyhow::Result<Vec<Mark>> {
         let (entry, sources) = match &self.origin {
             Origin::Builtin(text) => return Ok(vec![mark(MarkKind::Source, text)]),
-            Origin::File(path) => (&**path, vec![path.clone()]),
-            Origin::Manifest(path) => {
-                let folder = path.parent().unwrap_or(path);
+            Origin::File(Place { path, .. }) => (&**path, vec![path.clone()]),
+            Origin::Manifest(Place { path, .. }) => {
+                let folder = folder_of(path);
                 (folder, Manifest::read(path)?.sources.iter().map(|source| folder.join(source)).collect())
             }
         };
