@@ -3,17 +3,21 @@
 //! It is what one call of `opt -preserve-bc-uselistorder=false` does. Every step gets a new context and new
 //! pass managers, so nothing but the bitcode carries over.
 
+use std::borrow::Cow;
+
 use anyhow::Context as _;
-use phasemill_schema::action::{Action, CONSTPROP};
+use phasemill_schema::action::Action;
 use phasemill_schema::id::StateId;
 use phasemill_schema::outcome::{Failure, Patch, Status};
+use phasemill_schema::pipeline::{Form, Pass};
 
-use crate::constprop;
 use crate::features::Features;
+use crate::functions::is_local;
 use crate::identity::{Hasher, state_id};
 use crate::llvm::{Context, Listing, Module, Names, Passes, Value};
-use crate::patch;
+use crate::{patch, transform};
 
+#[derive(Clone)]
 pub struct State {
     pub id: StateId,
     pub bitcode: Vec<u8>,
@@ -54,21 +58,68 @@ impl State {
     }
 
     pub fn module(&self) -> Result<Module, Failure> {
-        let module = Context::new(self.names).parse("program", &self.bitcode);
+        self.module_with(self.names)
+    }
+
+    fn module_with(&self, names: Names) -> Result<Module, Failure> {
+        let module = Context::new(names).parse("program", &self.bitcode);
         module.map_err(|message| Failure::new(Status::InvalidIr, message))
     }
 
-    pub fn apply(&self, passes: &Passes, action: &Action) -> Result<Self, Failure> {
-        let module = self.module()?;
-        transform(passes, &module, action)?;
+    /// Runs one pass on the functions that `scope` admits.
+    fn once(&self, passes: &Passes, pass: &Pass, scope: &[&str]) -> Result<Self, Failure> {
+        let module = self.module_with(if pass.reads_local_names() { Names::Discard } else { self.names })?;
+        transform::run(passes, &module, pass, scope)?;
         self.next(&module)
+    }
+
+    /// Each pass in `forms` starts from bitcode, as a step does.
+    fn follow(&self, passes: &Passes, forms: &[Form], scope: &[&str]) -> Result<Self, Failure> {
+        let mut state = Cow::Borrowed(self);
+        for form in forms {
+            match form {
+                Form::Pass(pass) => state = Cow::Owned(state.once(passes, pass, scope)?),
+                Form::Only { function, body } => {
+                    state = Cow::Owned(state.follow(passes, body, &[scope, &[function]].concat())?)
+                }
+                // Once a round has changed nothing, no later one would.
+                Form::Repeat { rounds, body } | Form::Fixpoint { bound: rounds, body } => {
+                    for _ in 0..*rounds {
+                        let next = state.follow(passes, body, scope)?;
+                        if next.id == state.id {
+                            break;
+                        }
+                        state = Cow::Owned(next);
+                    }
+                }
+            }
+        }
+        Ok(state.into_owned())
+    }
+
+    pub fn apply(&self, passes: &Passes, action: &Action) -> Result<Self, Failure> {
+        self.follow(passes, &forms(action)?, &[])
+    }
+
+    /// The patch that stands for any change that led to `next`.
+    fn whole_patch(&self, next: &Self) -> Vec<Patch> {
+        Vec::from_iter(
+            (next.id != self.id).then(|| Patch { function: None, bytes: next.bitcode.clone().into() }),
+        )
     }
 
     /// Applies a nondeterministic action, and gives the patches that [`Self::restore`] needs to repeat it.
     pub fn apply_and_record(&self, passes: &Passes, action: &Action) -> Result<(Self, Vec<Patch>), Failure> {
+        let forms = forms(action)?;
+        // Only these passes are sure to leave the globals that a listing refers to.
+        let ([Form::Pass(pass)], true) = (&forms[..], is_local(&action.pipeline)) else {
+            let next = self.follow(passes, &forms, &[])?;
+            let patches = self.whole_patch(&next);
+            return Ok((next, patches));
+        };
         let module = self.module()?;
         let before: Vec<_> = module.definitions().map(Listing::of).collect();
-        transform(passes, &module, action)?;
+        transform::run(passes, &module, pass, &[])?;
         let next = self.next(&module)?;
 
         let functions =
@@ -81,8 +132,7 @@ impl State {
                     .then_some(Patch { function: Some(place), bytes })
             });
         let patches = (self.globals == next.globals).then(|| patches.collect()).flatten();
-        let patches =
-            patches.unwrap_or_else(|| vec![Patch { function: None, bytes: next.bitcode.clone().into() }]);
+        let patches = patches.unwrap_or_else(|| self.whole_patch(&next));
         Ok((next, patches))
     }
 
@@ -102,13 +152,6 @@ impl State {
     }
 }
 
-fn transform(passes: &Passes, module: &Module, action: &Action) -> Result<(), Failure> {
-    for attribute in &action.attributes {
-        module.definitions().for_each(|function| function.add_function_attribute(attribute));
-    }
-    if action.pipeline == CONSTPROP {
-        module.definitions().for_each(|function| constprop::run(passes, function, &Listing::of(function)));
-        return Ok(());
-    }
-    passes.run_on_module(&action.pipeline, module).map_err(|message| Failure::new(Status::PassCrash, message))
+fn forms(action: &Action) -> Result<Vec<Form>, Failure> {
+    action.forms().map_err(|error| Failure::new(Status::PassCrash, error.to_string()))
 }

@@ -1,18 +1,66 @@
-//! Actions, the spaces that number them, and lists of them as users type them.
+//! Actions, the spaces that number them, and what the names in a pipeline mean.
+
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
+
+use crate::config::MAX_LENGTH;
+use crate::pipeline::{self, Form, Pass, SyntaxError};
 
 /// The pipeline text of our own constant propagation, which LLVM no longer has.
 pub const CONSTPROP: &str = "phasemill-constprop<v1>";
 
-/// Each space's name, version and table. A version changes whenever its table does.
-const SPACES: [(&str, u32, &str); 1] = [("optclang", 1, include_str!("../spaces/optclang.tsv"))];
+/// The name of our own pass that gives functions the attributes in its parameters.
+pub const ATTRIBUTES: &str = "phasemill-attributes";
+
+/// Each space's name, version and table. A version changes whenever its table does. A name that is in several
+/// tables has one pipeline.
+const TABLES: [(&str, u32, &str); 3] = [
+    ("optclang", 1, include_str!("../spaces/optclang.tsv")),
+    ("compilergym", 1, include_str!("../spaces/compilergym.tsv")),
+    ("llvm", 1, include_str!("../spaces/llvm.tsv")),
+];
+
+/// LLVM's passes that can give two results for one input.
+const NONDETERMINISTIC: [&str; 1] = ["gvn-sink"];
+
+/// LLVM's passes that by design may change what a correct program does.
+const UNFAITHFUL: [&str; 8] = [
+    // They drop atomicity, and the clean-ups and handlers of exceptions.
+    "lower-atomic",
+    "lower-invoke",
+    // It removes the markers of coroutines that have not been split yet.
+    "coro-cleanup",
+    // They hide symbols from other modules, or rename them.
+    "internalize",
+    "metarenamer",
+    "rewrite-symbols",
+    // They change how variable arguments are passed, and where thread-local variables live.
+    "expand-variadics",
+    "lower-emutls",
+];
+
+/// LLVM's passes that name the functions they make after blocks. A state has no local names, so these must
+/// see none.
+const NAMING: [&str; 4] = ["partial-inliner", "loop-extract", "extract-blocks", "iroutliner"];
+
+static SPACES: LazyLock<[Space; 3]> = LazyLock::new(|| {
+    TABLES.map(|(name, version, table)| {
+        let rows =
+            csv::ReaderBuilder::new().delimiter(b'\t').from_reader(table.as_bytes()).into_deserialize();
+        let actions = rows.map(|row| {
+            let (name, text, family): (_, String, _) = row.expect("the bundled spaces are well formed");
+            Action { name, family, ..Action::llvm(&text) }
+        });
+        Space { name: name.to_owned(), version, actions: actions.collect() }
+    })
+});
 
 /// A named transformation of a module.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Action {
     pub name: String,
-    /// What `opt -passes=` takes, or [`CONSTPROP`].
+    /// In the pipeline language. Its passes are LLVM's or our own, and never the names of other actions.
     pub pipeline: String,
     /// False if two applications to one state can give two different states.
     pub deterministic: bool,
@@ -27,22 +75,77 @@ pub struct Action {
     pub attributes: Vec<String>,
 }
 
+impl Pass {
+    /// Whether stock LLVM has it.
+    pub fn is_stock(&self) -> bool {
+        !self.name.starts_with("phasemill-")
+    }
+
+    pub fn reads_local_names(&self) -> bool {
+        self.has_any(&NAMING)
+    }
+
+    /// Rewrites the spellings on which LLVM aborts. `parent` names the brackets that the pass is in.
+    fn working(mut self, parent: &str) -> Self {
+        let needs_memory = |pass: &Self| matches!(&*pass.name, "licm" | "lnicm");
+        let inside =
+            |name: &str, pass| Self { name: name.to_owned(), parameters: None, nested: Some(vec![pass]) };
+        if self.name == "loop" && self.nested.iter().flatten().any(needs_memory) {
+            self.name = "loop-mssa".to_owned();
+        }
+        self.nested =
+            self.nested.map(|nested| nested.into_iter().map(|pass| pass.working(&self.name)).collect());
+        match &self.parameters {
+            // Without the option, instcombine aborts whenever its iterations do not reach a fixpoint.
+            stated
+                if self.name == "instcombine"
+                    && !stated.iter().any(|all| all.contains("verify-fixpoint")) =>
+            {
+                let rest = stated.iter().filter(|all| !all.is_empty()).map(|all| format!(";{all}"));
+                Self { parameters: Some(format!("no-verify-fixpoint{}", String::from_iter(rest))), ..self }
+            }
+            _ if !needs_memory(&self) || parent == "loop-mssa" => self,
+            _ if parent == "function" => inside("loop-mssa", self),
+            _ => inside("function", inside("loop-mssa", self)),
+        }
+    }
+}
+
 impl Action {
-    /// LLVM pipeline text as an action.
-    pub fn llvm(text: &str) -> Self {
-        // Without the option, instcombine aborts whenever one iteration is not a fixpoint.
-        let working =
-            text.split_inclusive([',', '(', ')']).map(|token| match token.trim_end_matches([',', ')']) {
-                name @ "instcombine" => token.replacen(name, "instcombine<no-verify-fixpoint>", 1),
-                _ => token.to_owned(),
-            });
+    /// `forms` name no actions.
+    pub fn new(name: String, forms: &[Form]) -> Self {
+        let passes: Vec<_> = forms.iter().flat_map(Form::walk).filter_map(Form::as_pass).collect();
         Self {
-            name: text.to_owned(),
-            pipeline: working.collect(),
-            deterministic: !text.contains("gvn-sink"),
-            preserves_behaviour: true,
+            name,
+            pipeline: pipeline::print(forms),
+            deterministic: !passes.iter().any(|pass| pass.has_any(&NONDETERMINISTIC)),
+            preserves_behaviour: !passes.iter().any(|pass| pass.has_any(&UNFAITHFUL)),
             family: None,
             attributes: Vec::new(),
+        }
+    }
+
+    /// Pipeline text of our own, which is well formed and names no actions.
+    pub fn llvm(text: &str) -> Self {
+        Self::new(text.to_owned(), &pipeline::parse(text).expect("our own pipelines are well formed"))
+    }
+
+    /// All that it does, its attributes included.
+    pub fn forms(&self) -> Result<Vec<Form>, SyntaxError> {
+        match &self.attributes[..] {
+            [] => pipeline::parse(&self.pipeline),
+            attributes => {
+                pipeline::parse(&format!("{ATTRIBUTES}<{}>,{}", attributes.join(";"), self.pipeline))
+            }
+        }
+    }
+
+    /// Text that means this action in any bundled space, as one step or several.
+    pub fn portable(&self) -> String {
+        let bundled = SPACES[0].pipeline(&self.name);
+        match bundled.as_deref() {
+            Ok([same]) if same.forms() == self.forms() => self.name.clone(),
+            _ => self.forms().map_or_else(|_| self.pipeline.clone(), pipeline::print),
         }
     }
 }
@@ -71,54 +174,91 @@ pub struct Space {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ActionError {
-    #[error("there is no action space `{0}`; the spaces are: {spaces}", spaces = SPACES.map(|space| space.0).join(", "))]
+    #[error("there is no action space `{0}`; use {spaces}, or a .toml file", spaces = TABLES.map(|space| space.0).join(", "))]
     UnknownSpace(String),
     #[error("there is no action `{name}`; the nearest is `{nearest}` (`phasemill actions` lists them)")]
     UnknownAction { name: String, nearest: String },
-    #[error("the brackets in `{0}` do not match")]
-    Brackets(String),
+    #[error("a pipeline has at most {MAX_LENGTH} steps")]
+    TooLong,
+    #[error(transparent)]
+    Syntax(#[from] SyntaxError),
+}
+
+/// The one of `known` that `name` is likeliest to be a slip for.
+pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> &'a str {
+    let name: String = name.chars().take(200).collect();
+    known
+        .into_iter()
+        .min_by_key(|known| strsim::osa_distance(&known.to_lowercase(), &name.to_lowercase()))
+        .unwrap_or_default()
 }
 
 impl Space {
     pub fn named(name: &str) -> Result<Self, ActionError> {
-        let (name, version, table) = SPACES
-            .into_iter()
-            .find(|space| space.0 == name)
-            .ok_or_else(|| ActionError::UnknownSpace(name.to_owned()))?;
-        let rows =
-            csv::ReaderBuilder::new().delimiter(b'\t').from_reader(table.as_bytes()).into_deserialize();
-        let actions = rows.collect::<Result<_, _>>().expect("the bundled spaces are well formed");
-        Ok(Self { name: name.to_owned(), version, actions })
+        let space = SPACES.iter().find(|space| space.name == name);
+        space.cloned().ok_or_else(|| ActionError::UnknownSpace(name.to_owned()))
     }
 
     pub fn index(&self, name: &str) -> Result<u16, ActionError> {
         let index = self.actions.iter().position(|action| action.name == name);
         index.map(|index| index as u16).ok_or_else(|| {
-            let names = self.actions.iter().map(|action| &action.name);
-            let nearest = names.min_by_key(|known| strsim::damerau_levenshtein(known, name));
-            ActionError::UnknownAction {
-                name: name.to_owned(),
-                nearest: nearest.cloned().unwrap_or_default(),
-            }
+            let nearest = nearest(name, self.actions.iter().map(|action| &*action.name)).to_owned();
+            ActionError::UnknownAction { name: name.to_owned(), nearest }
         })
     }
 
-    /// Reads a comma list in which each item is one step: an action of this space, or else LLVM pipeline
-    /// text, which only an engine can check.
+    /// The actions that a pipeline may name: this space's own, and then those of the bundled spaces.
+    pub fn vocabulary(&self) -> impl Iterator<Item = &Action> {
+        [self].into_iter().chain(&*SPACES).flat_map(|space| &space.actions)
+    }
+
+    fn find(&self, name: &str) -> Option<&Action> {
+        self.vocabulary().find(|action| action.name == name)
+    }
+
+    /// Replaces the names of actions by their pipelines, and adds those actions to `named`.
+    fn resolve<'a>(&'a self, forms: &[Form], named: &mut Vec<&'a Action>) -> Result<Vec<Form>, SyntaxError> {
+        let mut resolved = Vec::new();
+        for form in forms {
+            let body = self.resolve(form.body(), named)?;
+            match form {
+                Form::Pass(pass) => match self.find(&pass.to_string()) {
+                    Some(action) => {
+                        resolved.extend(action.forms()?);
+                        named.push(action);
+                    }
+                    None => resolved.push(Form::Pass(pass.clone().working(""))),
+                },
+                &Form::Repeat { rounds, .. } => resolved.push(Form::Repeat { rounds, body }),
+                &Form::Fixpoint { bound, .. } => resolved.push(Form::Fixpoint { bound, body }),
+                Form::Only { function, .. } => resolved.push(Form::Only { function: function.clone(), body }),
+            }
+        }
+        Ok(resolved)
+    }
+
+    /// One action that does all of `forms`. It is named by their text.
+    pub fn action(&self, forms: &[Form]) -> Result<Action, ActionError> {
+        let (name, mut named) = (pipeline::print(forms), Vec::new());
+        if let Some(action) = self.find(&name) {
+            return Ok(action.clone());
+        }
+        let mut action = Action::new(name, &self.resolve(forms, &mut named)?);
+        action.deterministic &= named.iter().all(|action| action.deterministic);
+        action.preserves_behaviour &= named.iter().all(|action| action.preserves_behaviour);
+        // Names may have stood for more text, or more brackets, than can be read back.
+        action.forms()?;
+        Ok(action)
+    }
+
+    /// Reads a pipeline, in which each outermost item is one step. What is not an action's name is taken for
+    /// LLVM pipeline text, which only an engine can check.
     pub fn pipeline(&self, text: &str) -> Result<Vec<Action>, ActionError> {
-        let mut depth = 0i32;
-        let items = text.split(|c| {
-            depth += i32::from("(<".contains(c)) - i32::from(")>".contains(c));
-            c == ',' && depth == 0
-        });
-        let items =
-            items.map(|item| item.split_whitespace().collect::<String>()).filter(|item| !item.is_empty());
-        let steps = items.map(|item| match self.index(&item) {
-            Ok(index) => self.actions[usize::from(index)].clone(),
-            Err(_) => Action::llvm(&item),
-        });
-        let steps = steps.collect();
-        if depth == 0 { Ok(steps) } else { Err(ActionError::Brackets(text.to_owned())) }
+        let forms = pipeline::parse(text)?;
+        if forms.len() > MAX_LENGTH.into() {
+            return Err(ActionError::TooLong);
+        }
+        forms.chunks(1).map(|form| self.action(form)).collect()
     }
 }
 
@@ -126,21 +266,45 @@ impl Space {
 mod tests {
     use super::*;
 
+    fn steps(text: &str) -> Vec<Action> {
+        Space::named("optclang").unwrap().pipeline(text).unwrap()
+    }
+
     fn pipelines(text: &str) -> Vec<String> {
-        let steps = Space::named("optclang").unwrap().pipeline(text).unwrap();
-        steps.into_iter().map(|action| action.pipeline).collect()
+        steps(text).into_iter().map(|action| action.pipeline).collect()
     }
 
     #[test]
-    fn optclang_keeps_its_numbering() {
-        let space = Space::named("optclang").unwrap();
-        assert_eq!(space.actions.len(), 34);
-        for (name, index) in [("pgo-memop-opt", 0), ("gvn-sink", 9), ("constprop", 30), ("lower-expect", 33)]
-        {
-            assert_eq!(space.index(name).unwrap(), index);
+    fn the_spaces_keep_their_numbering() {
+        for (space, length, places) in [
+            (
+                "optclang",
+                34,
+                [("pgo-memop-opt", 0), ("gvn-sink", 9), ("constprop", 30), ("lower-expect", 33)],
+            ),
+            ("compilergym", 124, [("adce", 1), ("instcombine", 53), ("mem2reg", 103), ("mergereturn", 123)]),
+            ("llvm", 143, [("adce", 0), ("gvn", 21), ("licm", 99), ("lto<Oz>", 142)]),
+        ] {
+            let space = Space::named(space).unwrap();
+            assert_eq!(space.actions.len(), length);
+            places.into_iter().for_each(|(name, index)| assert_eq!(space.index(name).unwrap(), index));
         }
-        assert_eq!(space.actions[30].pipeline, CONSTPROP);
-        assert!(space.actions.iter().all(|action| action.deterministic == (action.name != "gvn-sink")));
+    }
+
+    #[test]
+    fn a_name_means_the_same_in_every_space() {
+        for action in SPACES.iter().flat_map(|space| &space.actions) {
+            assert_eq!(steps(&action.name), [action.clone()]);
+            assert_eq!(pipelines(&action.pipeline), [&*action.pipeline]);
+        }
+    }
+
+    #[test]
+    fn marks_follow_a_pass_into_any_form() {
+        let marks = |text| steps(text).into_iter().map(|step| (step.deterministic, step.preserves_behaviour));
+        assert!(marks("gvn-sink function(dce,gvn-sink) repeat(2,only(f,gvn-sink))").eq([(false, true); 3]));
+        assert!(marks("lower-invoke fixpoint(lower-atomic) module(internalize)").eq([(true, false); 3]));
+        assert!(marks("gvn default<O3> only(gvn-sink,sink)").eq([(true, true); 3]));
     }
 
     #[test]
@@ -150,12 +314,30 @@ mod tests {
     }
 
     #[test]
-    fn a_list_splits_at_top_level_commas_only() {
+    fn each_outermost_item_is_a_step() {
         assert_eq!(
-            pipelines(" gvn, function(instcombine, dce),default<O3>,"),
-            ["function(gvn)", "function(instcombine<no-verify-fixpoint>,dce)", "default<O3>"]
+            pipelines(" gvn, function(instcombine, dce),default<O3>,repeat(2,constprop,inline),"),
+            [
+                "function(gvn)",
+                "function(instcombine<no-verify-fixpoint>,dce)",
+                "default<O3>",
+                "repeat(2,phasemill-constprop<v1>,cgscc(inline))"
+            ]
         );
         assert!(pipelines("").is_empty());
-        assert!(Space::named("optclang").unwrap().pipeline("function(dce").is_err());
+    }
+
+    #[test]
+    fn spellings_that_abort_become_those_that_work() {
+        assert_eq!(
+            pipelines("instcombine<max-iterations=2> loop(licm,indvars) function(licm) cgscc(lnicm)"),
+            [
+                "instcombine<no-verify-fixpoint;max-iterations=2>",
+                "loop-mssa(licm,indvars)",
+                "function(loop-mssa(licm))",
+                "cgscc(function(loop-mssa(lnicm)))"
+            ]
+        );
+        assert_eq!(pipelines("instcombine<verify-fixpoint>"), ["instcombine<verify-fixpoint>"]);
     }
 }

@@ -4,21 +4,25 @@ use std::io::IsTerminal;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
-use phasemill_schema::action::Space;
+use anyhow::{Context, anyhow, bail, ensure};
+use phasemill_schema::action::{Action, Space};
 use phasemill_schema::config::Measure;
 use phasemill_schema::engine::{Format, ReplayStep, Replayed};
 use phasemill_schema::features::counter_name;
 use phasemill_schema::id::StateId;
 use phasemill_schema::observation::{Measurements, Observation, Profile};
 use phasemill_schema::outcome::Failure;
+use phasemill_schema::pipeline;
+use phasemill_schema::program::Program;
 use phasemill_worker::Engine;
 use serde_json::{Map, Value, json};
 
-use super::{pipeline, require_runnable};
+use super::require_runnable;
 use crate::args::{Emit, EvalArgs};
 use crate::output::{print_bytes, print_line};
+use crate::pipelines;
 use crate::site::{Site, toolchain};
+use crate::stock::{self, quote};
 
 impl Emit {
     /// The file to write, unless it is standard output.
@@ -84,6 +88,7 @@ fn describe(space: &Space, measure: &Measure, result: &Result<Replayed, Failure>
     let mut fields = vec![
         ("status".to_owned(), json!(measured.map_or_else(|failure| failure.status.into(), |_| "ok"))),
         ("state".to_owned(), json!(result.as_ref().ok().map(|replayed| replayed.module.state.to_string()))),
+        ("changed".to_owned(), json!(result.as_ref().ok().map(|replayed| &replayed.changed))),
     ];
     fields.extend(measured.err().map(|failure| ("detail".to_owned(), json!(failure.detail))));
     for &observation in &measure.observe {
@@ -105,13 +110,58 @@ fn describe(space: &Space, measure: &Measure, result: &Result<Replayed, Failure>
     fields.into_iter().collect()
 }
 
+/// Refuses an `only` in `actions` that names no function of `program`.
+async fn check_functions<'a>(
+    actions: impl IntoIterator<Item = &'a Action>,
+    program: &Arc<Program>,
+    measure: &Measure,
+    engine: &mut Engine,
+) -> anyhow::Result<()> {
+    let names = pipelines::named_functions(actions);
+    if names.is_empty() {
+        return Ok(());
+    }
+    let start =
+        engine.replay(program, Vec::new(), Measure::plain([], measure.limits), Some(Format::Ll)).await??;
+    pipelines::check_functions(&names, &start.emitted.unwrap_or_default())
+}
+
+/// A command line that gives `state`, which `actions` lead to.
+async fn command(
+    args: &EvalArgs,
+    actions: &[Action],
+    program: &Program,
+    state: StateId,
+    measure: &Measure,
+    engine: &mut Engine,
+) -> anyhow::Result<String> {
+    let mut start = format!("phasemill eval {}", quote(&args.program.to_string_lossy()));
+    for flag in args.measuring.build.flags()? {
+        start += &format!(" --cflags={}", quote(&quote(&flag)));
+    }
+    if let Some(action) = actions.iter().find(|action| !action.deterministic) {
+        eprintln!("`{}` is nondeterministic, so the command can give another state", action.name);
+    }
+    Ok(match stock::command(actions, program, state, measure.limits, engine).await? {
+        Some(line) => {
+            eprintln!("This writes its input: {start} -o {}", stock::START_FILE);
+            line
+        }
+        None => format!("{start} --passes {}", quote(&pipeline::print(actions.iter().map(Action::portable)))),
+    })
+}
+
 pub async fn eval(args: EvalArgs) -> anyhow::Result<()> {
-    let (mut engine, space, format) =
-        (Engine::default(), Space::named(&args.measuring.space)?, args.emit.format()?);
+    let (mut engine, format) = (Engine::default(), args.emit.format()?);
     let takes_stdout = format.is_some() && args.emit.file().is_none();
-    ensure!(!(takes_stdout && args.json), "--emit and --json both want standard output; name a file with -o");
-    let steps =
-        pipeline(&space, &args.passes, &mut engine).await?.into_iter().map(ReplayStep::Apply).collect();
+    for (wanted, option) in [(args.json, "--json"), (args.steps.command, "--command")] {
+        ensure!(
+            !(takes_stdout && wanted),
+            "--emit and {option} both want standard output; name a file with -o"
+        );
+    }
+    let space = pipelines::space(&args.measuring.space, &mut engine).await?;
+    let actions = pipelines::read(&space, &args.steps.passes, &mut engine).await?;
     let measure = args.measuring.measure(&space, Observation::IrCount, &mut engine).await?;
 
     let place = args.program.display();
@@ -132,19 +182,31 @@ pub async fn eval(args: EvalArgs) -> anyhow::Result<()> {
         require_runnable(&measure, [(&*source.name, program.standing.obstacle())].into_iter())?;
     }
 
-    let mut result = engine.replay(&Arc::new(program), steps, measure.clone(), format).await?;
+    let program = Arc::new(program);
+    check_functions(actions.iter().chain(&measure.finish), &program, &measure, &mut engine).await?;
+
+    let steps = actions.iter().cloned().map(ReplayStep::Apply).collect();
+    let mut result = engine.replay(&program, steps, measure.clone(), format).await?;
     if let Ok(Replayed { module, measurements: Ok(measured), .. }) = &mut result
         && measure.wants(Observation::Probe)
     {
         measured.probe = engine.probe_module(module.clone(), &space.actions, &measure).await?;
     }
+    let mut fields = describe(&space, &measure, &result);
+    if args.steps.command {
+        let state =
+            result.as_ref().map_err(|failure| anyhow!("there is no state to give: {failure}"))?.module.state;
+        let line = command(&args, &actions, &program, state, &measure, &mut engine).await?;
+        fields.insert("command".to_owned(), json!(line));
+    }
     engine.stop().await;
-    let fields = describe(&space, &measure, &result);
     let plain = |(key, value): (&String, &Value)| {
         format!("{key}: {}", value.as_str().map_or_else(|| value.to_string(), str::to_owned))
     };
     let text = if args.json {
         json!(fields).to_string()
+    } else if let Some(Value::String(line)) = fields.get("command") {
+        line.clone()
     } else {
         fields.iter().map(plain).collect::<Vec<_>>().join("\n")
     };

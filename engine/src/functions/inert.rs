@@ -1,9 +1,39 @@
-//! Passes that cannot change a body, and so need not run on it.
+//! Which passes the fast path may run on one function, and which need not run because they cannot change it.
 //!
 //! Each rule is a condition without which LLVM 22's pass, for x86-64, returns before it touches anything.
 //! Such a pass still costs the analyses that it asks for first. A pass that is not named here always runs.
 
+use phasemill_schema::pipeline::{self, Form};
+
 use crate::llvm::{Class, Entry, Inst, Listing, Opcode, Type};
+
+/// The passes that see no more from a function than the fast path keeps track of, and the brackets around them.
+///
+/// Some function passes are left out on purpose. The unrollers ask whether a callee has other callers,
+/// `jump-table-to-switch` and `coro-elide` read other functions' bodies, and the passes for guards go through
+/// every use of an intrinsic.
+const LOCAL: &str = "function loop loop-mssa \
+    adce add-discriminators aggressive-instcombine alignment-from-assumptions bdce break-crit-edges \
+    callsite-splitting canon-freeze consthoist constraint-elimination correlated-propagation dce \
+    dfa-jump-threading div-rem-pairs drop-unnecessary-assumes dse early-cse expand-memcmp expand-reductions \
+    flatten-cfg float2int gvn gvn-hoist gvn-sink indvars infer-address-spaces infer-alignment \
+    inject-tli-mappings instcombine instnamer instsimplify irce jump-threading lcssa libcalls-shrinkwrap licm \
+    lnicm load-store-vectorizer loop-bound-split loop-data-prefetch loop-deletion loop-distribute loop-flatten \
+    loop-fusion loop-idiom loop-instsimplify loop-interchange loop-load-elim loop-reduce loop-rotate \
+    loop-simplify loop-simplifycfg loop-sink loop-vectorize loop-versioning loop-versioning-licm lower-atomic \
+    lower-constant-intrinsics lower-expect lower-invoke lower-matrix-intrinsics lower-switch mem2reg memcpyopt \
+    mergeicmps mergereturn mldst-motion move-auto-init nary-reassociate newgvn partially-inline-libcalls \
+    pgo-memop-opt place-safepoints reassociate redundant-dbg-inst-elim reg2mem scalarize-masked-mem-intrin \
+    scalarizer sccp separate-const-offset-from-gep simple-loop-unswitch simplifycfg sink slp-vectorizer slsr \
+    speculative-execution sroa tailcallelim unreachableblockelim vector-combine";
+
+/// Whether `text` is one call of LLVM that gives the same result on a module as on each of its functions alone.
+pub fn is_local(text: &str) -> bool {
+    let forms = pipeline::parse(text).unwrap_or_default();
+    let [Form::Pass(pass)] = &forms[..] else { return false };
+    // With this option, rotation too asks whether a callee has other callers.
+    !text.contains("prepare-for-lto") && !pass.mentions(&|name| !LOCAL.split(' ').any(|local| local == name))
+}
 
 /// What a body has that some pass needs.
 #[derive(Clone, Copy)]
@@ -75,7 +105,7 @@ impl Traits {
         Self(match pipeline {
             // The target asks for no prefetching, and functions with a collector never take the fast path.
             "function(loop-data-prefetch)" | "function(place-safepoints)" => 0,
-            "function(mem2reg)" | "function(sroa<modify-cfg>)" => ALLOCA,
+            "function(mem2reg)" | "function(sroa<modify-cfg>)" | "function(sroa<preserve-cfg>)" => ALLOCA,
             "function(lower-switch)" => SWITCH,
             "function(tailcallelim)" => CALL,
             "function(scalarizer)" => VECTOR,

@@ -1,0 +1,80 @@
+//! Runs one pass of the pipeline language on a module, be it LLVM's or our own, and checks pipelines.
+//!
+//! A scope lists the functions that the `only` forms around a pass name. An empty one admits every function.
+
+use anyhow::{anyhow, bail, ensure};
+use phasemill_schema::action::{ATTRIBUTES, Action, CONSTPROP};
+use phasemill_schema::outcome::{Failure, Status};
+use phasemill_schema::pipeline::{Form, Pass};
+
+use crate::constprop;
+use crate::llvm::{Listing, Module, Passes, Value};
+
+const SETTABLE: [&str; 2] = ["optsize", "minsize"];
+
+enum Transform<'a> {
+    ConstProp,
+    Attributes(Vec<&'a str>),
+    Llvm(String),
+}
+
+impl<'a> Transform<'a> {
+    fn of(pass: &'a Pass) -> Self {
+        let parameters = pass.parameters.as_deref().unwrap_or_default().split(';');
+        match pass.to_string() {
+            text if text == CONSTPROP => Self::ConstProp,
+            _ if pass.name == ATTRIBUTES && pass.nested.is_none() => Self::Attributes(parameters.collect()),
+            text => Self::Llvm(text),
+        }
+    }
+}
+
+pub fn run(passes: &Passes, module: &Module, pass: &Pass, scope: &[&str]) -> Result<(), Failure> {
+    let admitted = |function: &Value| scope.iter().all(|name| function.name() == name.as_bytes());
+    let functions = || module.definitions().filter(admitted);
+    let ran = match Transform::of(pass) {
+        Transform::ConstProp => {
+            functions().for_each(|function| constprop::run(passes, function, &Listing::of(function)));
+            Ok(())
+        }
+        Transform::Attributes(names) => {
+            functions()
+                .for_each(|function| names.iter().for_each(|name| function.add_function_attribute(name)));
+            Ok(())
+        }
+        Transform::Llvm(text) if scope.is_empty() => passes.run_on_module(&text, module),
+        Transform::Llvm(text) => functions().try_for_each(|function| {
+            let fresh = Passes::default();
+            fresh.run_on_function(fresh.function_pipeline(&format!("function({text})"))?, function)
+        }),
+    };
+    ran.map_err(|message| Failure::new(Status::PassCrash, message))
+}
+
+fn check_forms(passes: &Passes, forms: &[Form], scoped: bool) -> anyhow::Result<()> {
+    for form in forms {
+        match form.as_pass().map(Transform::of) {
+            None => check_forms(passes, form.body(), scoped || matches!(form, Form::Only { .. }))?,
+            Some(Transform::ConstProp) => {}
+            Some(Transform::Attributes(names)) => {
+                ensure!(
+                    names.iter().all(|name| SETTABLE.contains(name)),
+                    "{ATTRIBUTES} takes {}",
+                    SETTABLE.join(" and ")
+                )
+            }
+            Some(Transform::Llvm(text)) => {
+                passes.check(&text).map_err(|message| anyhow!(message))?;
+                if scoped && passes.function_pipeline(&format!("function({text})")).is_err() {
+                    bail!("`{text}` works across functions, so `only` cannot limit it to one");
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Fails with the reason if `action` could not be run.
+pub fn check(action: &Action) -> anyhow::Result<()> {
+    check_forms(&Passes::default(), &action.forms()?, false)
+}
