@@ -12,7 +12,7 @@ use phasemill_schema::outcome::{Failure, Patch, Status};
 use phasemill_schema::pipeline::{Form, Pass};
 
 use crate::features::Features;
-use crate::functions::is_local;
+use crate::functions::{is_local, is_patchable};
 use crate::identity::{Hasher, state_id};
 use crate::llvm::{Context, Listing, Module, Names, Passes, Value};
 use crate::{patch, transform};
@@ -70,7 +70,12 @@ impl State {
     fn once(&self, passes: &Passes, pass: &Pass, scope: &[&str]) -> Result<Self, Failure> {
         let module = self.module_with(if pass.reads_local_names() { Names::Discard } else { self.names })?;
         transform::run(passes, &module, pass, scope)?;
-        self.next(&module)
+        let next = self.next(&module)?;
+        if next.id == self.id || is_local(pass) || !pass.is_stock() {
+            return Ok(next);
+        }
+        // Module passes change some things that do not survive being read, such as the attributes of intrinsics.
+        Ok(Self::describe(&next.module()?, next.bitcode, self.names))
     }
 
     /// Each pass in `forms` starts from bitcode, as a step does.
@@ -111,8 +116,7 @@ impl State {
     /// Applies a nondeterministic action, and gives the patches that [`Self::restore`] needs to repeat it.
     pub fn apply_and_record(&self, passes: &Passes, action: &Action) -> Result<(Self, Vec<Patch>), Failure> {
         let forms = forms(action)?;
-        // Only these passes are sure to leave the globals that a listing refers to.
-        let ([Form::Pass(pass)], true) = (&forms[..], is_local(&action.pipeline)) else {
+        let ([Form::Pass(pass)], true) = (&forms[..], is_patchable(action)) else {
             let next = self.follow(passes, &forms, &[])?;
             let patches = self.whole_patch(&next);
             return Ok((next, patches));

@@ -18,40 +18,39 @@ fn print(home: &Home, module: &str) -> String {
     home.tool(&format!("opt-22 -discard-value-names -S {module}")).split_once('\n').unwrap().1.to_owned()
 }
 
-/// Takes every action of `space` once from `start`, and returns how many of them changed it.
-fn check_against_opt(space: &str, start: &str) -> usize {
-    let home = Home::new();
-    home.ok(&format!("eval {start} -o start.bc"));
-    let (before, mut changes) = (print(&home, "start.bc"), 0);
-    for (name, pipeline, deterministic, _) in actions(&home, space) {
-        let ours = home.eval(&format!("start.bc --space {space} --passes {name} -o ours.bc"));
-        assert_eq!(ours["status"], "ok", "{name}");
+/// Takes every action of `space` once from `start`. At least a third have to change it.
+fn check_against_opt(space: &str, start: &str) {
+    let home = Home::new().with("LLVM_DISABLE_SYMBOLIZATION", "1");
+    home.ok(&format!("eval {start} --cflags=-funroll-loops -o start.bc"));
+    let (all, before, mut changes) = (actions(&home, space), print(&home, "start.bc"), 0);
+    for (name, pipeline, deterministic, _) in &all {
+        let ours = home.eval(&format!("start.bc --passes {name},no-op-module --space {space} -o ours.bc"));
         let after = print(&home, "ours.bc");
-        assert_eq!(ours["changed"][0], after != before, "{name}");
+        // The second step only reads and writes, which has to keep the id.
+        assert_eq!(ours["changed"], serde_json::json!([after != before, false]), "{name}");
         changes += usize::from(after != before);
-        if deterministic && !pipeline.starts_with("phasemill-") {
-            let theirs = home.tool(&format!("opt-22 -discard-value-names -passes={pipeline} -S start.bc"));
-            home.write("theirs.ll", theirs);
-            home.tool("llvm-as-22 theirs.ll");
-            assert_same_lines(&after, &print(&home, "theirs.bc"), &name);
+        if *deterministic && !pipeline.starts_with("phasemill-") {
+            let opt = "opt-22 -discard-value-names -preserve-bc-uselistorder=false";
+            home.tool(&format!("{opt} -passes={pipeline} start.bc -o theirs.bc"));
+            assert_same_lines(&after, &print(&home, "theirs.bc"), name);
         }
     }
-    changes
+    assert!(3 * changes >= all.len(), "only {changes} actions change {start}");
 }
 
 #[test]
 fn every_action_of_optclang_is_opts() {
-    assert!(check_against_opt("optclang", "builtin/text-diff") >= 10);
+    check_against_opt("optclang", "builtin/text-diff");
 }
 
 #[test]
 fn every_action_of_compilergym_is_opts() {
-    assert!(check_against_opt("compilergym", "fixtures/ledger.cpp --passes sroa,inline") >= 40);
+    check_against_opt("compilergym", "builtin/stack-vm --passes mem2reg");
 }
 
 #[test]
 fn every_action_of_llvm_is_opts() {
-    assert!(check_against_opt("llvm", "builtin/lu-solve --passes sroa,loop-rotate") >= 70);
+    check_against_opt("llvm", "builtin/lu-solve --passes sroa,loop-rotate");
 }
 
 #[test]
@@ -119,7 +118,7 @@ fn unrolling_sees_whether_a_callee_has_other_callers() {
                   int other(void) { int never = 0; return never ? leaf(1) : 0; }
                   int sum(int x) { for (int i = 0; i < 3; i++) x += leaf(x); return x; }";
     home.write("callers.c", source);
-    home.ok("eval callers.c --passes sroa,loop-rotate -o callers.bc");
+    home.ok("eval callers.c --cflags=-funroll-loops --passes sroa,loop-rotate -o callers.bc");
     let unrolls =
         |first| home.eval(&format!("callers.bc --passes {first},loop-unroll-full"))["changed"][1] == true;
     assert!(unrolls("lcssa") && !unrolls("sccp"));

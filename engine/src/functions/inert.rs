@@ -3,7 +3,8 @@
 //! Each rule is a condition without which LLVM 22's pass, for x86-64, returns before it touches anything.
 //! Such a pass still costs the analyses that it asks for first. A pass that is not named here always runs.
 
-use phasemill_schema::pipeline::{self, Form};
+use phasemill_schema::action::Action;
+use phasemill_schema::pipeline::{Form, Pass};
 
 use crate::llvm::{Class, Entry, Inst, Listing, Opcode, Type};
 
@@ -27,12 +28,22 @@ const LOCAL: &str = "function loop loop-mssa \
     scalarizer sccp separate-const-offset-from-gep simple-loop-unswitch simplifycfg sink slp-vectorizer slsr \
     speculative-execution sroa tailcallelim unreachableblockelim vector-combine";
 
-/// Whether `text` is one call of LLVM that gives the same result on a module as on each of its functions alone.
-pub fn is_local(text: &str) -> bool {
-    let forms = pipeline::parse(text).unwrap_or_default();
-    let [Form::Pass(pass)] = &forms[..] else { return false };
+/// Whether a pass gives the same result on a module as on each of its functions alone.
+pub fn is_local(pass: &Pass) -> bool {
     // With this option, rotation too asks whether a callee has other callers.
-    !text.contains("prepare-for-lto") && !pass.mentions(&|name| !LOCAL.split(' ').any(|local| local == name))
+    !pass.to_string().contains("prepare-for-lto")
+        && !pass.mentions(&|name| !LOCAL.split(' ').any(|local| local == name))
+}
+
+/// Whether patches to single functions can describe what the action does. They are made for one pass.
+pub fn is_patchable(action: &Action) -> bool {
+    action.pipeline == "function(gvn-sink)"
+}
+
+/// Whether the action is one call of LLVM that the fast path can make.
+pub fn is_fast(action: &Action) -> bool {
+    let forms = action.forms().unwrap_or_default();
+    matches!(&forms[..], [Form::Pass(pass)] if is_local(pass)) && (action.deterministic || is_patchable(action))
 }
 
 /// What a body has that some pass needs.
