@@ -5,9 +5,11 @@
 
 mod harness;
 
+mod agents;
 mod bundled;
 mod cluster;
 mod commands;
+mod confinement;
 mod constprop;
 mod counts;
 mod deploy;
