@@ -78,6 +78,11 @@ pub enum UserCommand {
         #[arg(long, default_value = "optclang")]
         space: String,
     },
+    /// Show or edit the default config of runs
+    #[command(subcommand)]
+    Config(crate::commands::config::ConfigCommand),
+    /// List LLVM's failures by signature, or reduce one
+    Findings(crate::commands::findings::Findings),
     /// Keep named sets of programs
     #[command(subcommand)]
     Corpus(CorpusCommand),
@@ -159,9 +164,8 @@ pub struct RunArgs {
 pub struct EvalArgs {
     /// A file, a folder with a program.toml, or `builtin/NAME`
     pub program: PathBuf,
-    /// Actions to apply, one step each
-    #[arg(long, default_value = "", hide_default_value = true, value_name = "A,B")]
-    pub passes: String,
+    #[command(flatten)]
+    pub steps: crate::pipelines::Steps,
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
@@ -206,15 +210,14 @@ pub struct Measuring {
     /// What to measure [default: autophase, and profile when the reward runs the program]
     #[arg(long, value_delimiter = ',', value_name = "O,P", value_parser = named::<Observation>())]
     pub observe: Option<Vec<Observation>>,
-    /// Passes applied to a copy of each state before its costs are measured, such as 'default<O3>'
-    #[arg(long, default_value = "", hide_default_value = true, value_name = "PIPELINE")]
-    pub finish: String,
-    /// The action space
+    /// The action space: optclang, compilergym, llvm or a TOML file
     #[arg(long, default_value = "optclang")]
     pub space: String,
     /// Keep to the reference path, and read no cache
     #[arg(long)]
     pub no_reuse: bool,
+    #[command(flatten)]
+    pub editing: crate::commands::config::Editing,
     #[command(flatten)]
     pub build: Build,
 }

@@ -6,8 +6,10 @@ mod import;
 mod logs;
 mod monitor;
 mod output;
+mod pipelines;
 mod progress;
 mod site;
+mod stock;
 mod urls;
 mod workforce;
 

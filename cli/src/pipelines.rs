@@ -70,7 +70,7 @@ fn explain(space: &Space, action: &Action, complaint: &str) -> anyhow::Error {
 }
 
 /// Has LLVM check whatever in `actions` is not a known action of `space`.
-async fn check(space: &Space, actions: &[Action], engine: &mut Engine) -> anyhow::Result<()> {
+pub async fn check(space: &Space, actions: &[Action], engine: &mut Engine) -> anyhow::Result<()> {
     let mut known: HashSet<_> = space.vocabulary().map(|action| &action.pipeline).collect();
     for action in actions.iter().filter(|action| known.insert(&action.pipeline)) {
         if let Err(error) = engine.check(action).await {

@@ -14,6 +14,7 @@ mod reach;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+pub use files::read_text;
 pub use find::{BUILTIN, builtin, find, make_names_distinct};
 use manifest::Manifest;
 use phasemill_schema::program::{Draft, MAX_PROGRAM_BYTES};

@@ -21,7 +21,9 @@ mod reference;
 mod sandbox;
 mod server;
 mod size;
+mod target;
 mod timing;
+mod transform;
 mod trial;
 mod watch;
 

@@ -12,6 +12,7 @@ use crate::features::Features;
 use crate::llvm::{Module, Passes};
 use crate::reference::State;
 use crate::size::Sizer;
+use crate::target::Target;
 use crate::timing::Timer;
 use crate::watch::Watch;
 
@@ -64,13 +65,18 @@ fn build(state: &State) -> Attempt {
     Attempt { stage: Stage::Build, state: state.id, action: 0 }
 }
 
+/// The fast path needs no such check: an episode that crashes there comes here.
+fn require_host(Measure { setup, .. }: &Measure) -> anyhow::Result<()> {
+    Target { cpu: &setup.cpu, features: setup.features.iter().map(String::as_str).collect() }.require_host()
+}
+
 impl Meter {
     pub fn new(program: Arc<Program>, measure: Measure) -> Self {
         Self {
             program,
+            sizer: Sizer::new(measure.setup.level),
             measure,
             passes: Passes::default(),
-            sizer: Sizer::default(),
             executor: None,
             timer: None,
         }
@@ -97,7 +103,10 @@ impl Meter {
         }
         let executor = match &mut self.executor {
             Some(executor) => executor,
-            vacant => vacant.insert(Executor::checked(&self.program, self.measure.limits)?),
+            vacant => {
+                require_host(&self.measure)?;
+                vacant.insert(Executor::checked(&self.program, self.measure.limits)?)
+            }
         };
         watch.attempt(build(state), || executor.load(state.module()?))?;
         Ok(Some(executor.run(self.measure.is_by_function())?.counts))
@@ -112,8 +121,9 @@ impl Meter {
         let timer = match &mut self.timer {
             Some(timer) => timer,
             vacant => {
+                require_host(&self.measure)?;
                 let start = Module::read(&self.program.module.bitcode)?;
-                vacant.insert(Timer::new(&self.program, self.measure.limits, start)?)
+                vacant.insert(Timer::new(&self.program, &self.measure, start)?)
             }
         };
         timer.time(state.module()?)

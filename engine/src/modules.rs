@@ -154,12 +154,14 @@ impl Modules {
     }
 
     pub fn replay(&mut self, watch: &Watch, replay: &Replay) -> anyhow::Result<Replayed> {
-        let mut state = self.start.clone();
+        let (mut state, mut changed) = (self.start.clone(), Vec::new());
         for (number, step) in (0..).zip(&replay.steps) {
+            let before = state.id;
             state = match step {
                 ReplayStep::Apply(action) => self.step(watch, &state, number, action)?.0,
                 ReplayStep::Restore(patches) => Rc::new(state.restore(patches)?),
             };
+            changed.push(state.id != before);
         }
         let emitted = replay.emit.map(|format| match format {
             Format::Bc => Ok(state.bitcode.clone()),
@@ -172,6 +174,6 @@ impl Modules {
             state: state.id,
             ir_count: state.features.ir_count(),
         };
-        Ok(Replayed { module, measurements: verdict(self.measure(watch, &state))?, emitted })
+        Ok(Replayed { module, changed, measurements: verdict(self.measure(watch, &state))?, emitted })
     }
 }

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use anyhow::Context;
-use phasemill_schema::action::{Action, CONSTPROP};
+use phasemill_schema::action::Action;
 use phasemill_schema::activity::Stage;
 use phasemill_schema::config::Measure;
 use phasemill_schema::engine::{Evaluation, Replay, Request, Response, Route, Slot};
@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 
 use crate::functions::Functions;
 use crate::import;
-use crate::llvm::{Names, Passes};
+use crate::llvm::Names;
 use crate::modules::Modules;
 use crate::trial;
 use crate::watch::{Watch, verdict};
@@ -118,10 +118,7 @@ impl Server {
                 return trial::reference(&bitcode, &inputs, &expected, limits, patient).map(Response::Tried);
             }
             Request::Replay(slot, replay) => return self.replay(slot, &replay),
-            Request::Check(action) if action.pipeline == CONSTPROP => {}
-            Request::Check(action) => {
-                Passes::default().check(&action.pipeline).map_err(anyhow::Error::msg)?
-            }
+            Request::Check(action) => crate::transform::check(&action)?,
             Request::Open(slot, program) => {
                 _ = self.slots.insert(slot, Open { program, sessions: Vec::new() })
             }

@@ -1,4 +1,4 @@
-//! `text-size`: compiles at -O2 with a section for each function and variable, and adds up the object.
+//! `text-size`: compiles with a section for each function and variable, and adds up the object.
 
 use anyhow::Context;
 use object::elf::SHF_EXECINSTR;
@@ -15,10 +15,16 @@ use crate::llvm::{Class, Emitter, Level, Linkage, Listing, Module, Value};
 const UNWIND_SECTIONS: [&str; 3] = [".eh_frame", ".gcc_except_table", ".data.DW.ref."];
 
 /// Keeps a code generator for position-independent modules and one for the others.
-#[derive(Default)]
-pub struct Sizer([Option<Emitter>; 2]);
+pub struct Sizer {
+    level: Level,
+    emitters: [Option<Emitter>; 2],
+}
 
 impl Sizer {
+    pub fn new(level: u8) -> Self {
+        Self { level: Level::numbered(level), emitters: [None, None] }
+    }
+
     pub fn object(&mut self, module: Module) -> Result<Vec<u8>, Failure> {
         // Static initialisers share a section, where jumps between them are shorter than a linker leaves them.
         module
@@ -30,7 +36,8 @@ impl Sizer {
             function.set_linkage(Linkage::LLVMInternalLinkage);
         }
         let pic = module.has_flag("PIC Level");
-        let emitter = self.0[usize::from(pic)].get_or_insert_with(|| Emitter::new(Level::O2, pic, true));
+        let emitter =
+            self.emitters[usize::from(pic)].get_or_insert_with(|| Emitter::new(self.level, pic, true));
         emitter.emit(module).map_err(|message| Failure::new(Status::BuildFailed, message))
     }
 

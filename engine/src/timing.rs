@@ -1,11 +1,11 @@
-//! `runtime`: times a whole-program -O2 build with no counters.
+//! `runtime`: times a whole-program build with no counters.
 //!
 //! Hosts differ, and so does one host from second to second. So a state runs in turn with the start state,
 //! and what is measured is the ratio of the two. The time is the run's CPU time, from fork to exit.
 
 use anyhow::Context;
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget};
-use phasemill_schema::config::Limits;
+use phasemill_schema::config::Measure;
 use phasemill_schema::id::{CodeId, digest};
 use phasemill_schema::observation::Timing;
 use phasemill_schema::outcome::{Failure, Status};
@@ -116,10 +116,12 @@ impl Native {
 }
 
 impl Timer {
-    pub fn new(program: &Program, limits: Limits, start_module: Module) -> anyhow::Result<Self> {
-        let native =
-            || anyhow::Ok(Native { launcher: Launcher::checked(program, limits)?, unwind_table: None });
-        let (mut emitter, mut start) = (Emitter::new(Level::O2, true, false), native()?);
+    pub fn new(program: &Program, measure: &Measure, start_module: Module) -> anyhow::Result<Self> {
+        let native = || {
+            anyhow::Ok(Native { launcher: Launcher::checked(program, measure.limits)?, unwind_table: None })
+        };
+        let (mut emitter, mut start) =
+            (Emitter::new(Level::numbered(measure.setup.level), true, false), native()?);
         let object = start.compile(&mut emitter, start_module)?;
         start.link(&object)?;
         Ok(Self {

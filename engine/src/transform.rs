@@ -3,27 +3,33 @@
 //! A scope lists the functions that the `only` forms around a pass name. An empty one admits every function.
 
 use anyhow::{anyhow, bail, ensure};
-use phasemill_schema::action::{ATTRIBUTES, Action, CONSTPROP};
+use phasemill_schema::action::{ATTRIBUTES, Action, CONSTPROP, TARGETING};
 use phasemill_schema::outcome::{Failure, Status};
 use phasemill_schema::pipeline::{Form, Pass};
 
 use crate::constprop;
 use crate::llvm::{Listing, Module, Passes, Value};
+use crate::target::Target;
 
 const SETTABLE: [&str; 2] = ["optsize", "minsize"];
 
 enum Transform<'a> {
     ConstProp,
     Attributes(Vec<&'a str>),
+    Target(Target<'a>),
     Llvm(String),
 }
 
 impl<'a> Transform<'a> {
     fn of(pass: &'a Pass) -> Self {
-        let parameters = pass.parameters.as_deref().unwrap_or_default().split(';');
+        let mut parameters = pass.parameters.as_deref().unwrap_or_default().split(';');
         match pass.to_string() {
             text if text == CONSTPROP => Self::ConstProp,
             _ if pass.name == ATTRIBUTES && pass.nested.is_none() => Self::Attributes(parameters.collect()),
+            _ if pass.name == TARGETING && pass.nested.is_none() => Self::Target(Target {
+                cpu: parameters.next().unwrap_or_default(),
+                features: parameters.collect(),
+            }),
             text => Self::Llvm(text),
         }
     }
@@ -40,6 +46,10 @@ pub fn run(passes: &Passes, module: &Module, pass: &Pass, scope: &[&str]) -> Res
         Transform::Attributes(names) => {
             functions()
                 .for_each(|function| names.iter().for_each(|name| function.add_function_attribute(name)));
+            Ok(())
+        }
+        Transform::Target(target) => {
+            functions().for_each(|function| target.apply(function));
             Ok(())
         }
         Transform::Llvm(text) if scope.is_empty() => passes.run_on_module(&text, module),
@@ -63,6 +73,7 @@ fn check_forms(passes: &Passes, forms: &[Form], scoped: bool) -> anyhow::Result<
                     SETTABLE.join(" and ")
                 )
             }
+            Some(Transform::Target(target)) => target.check()?,
             Some(Transform::Llvm(text)) => {
                 passes.check(&text).map_err(|message| anyhow!(message))?;
                 if scoped && passes.function_pipeline(&format!("function({text})")).is_err() {

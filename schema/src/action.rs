@@ -13,6 +13,9 @@ pub const CONSTPROP: &str = "phasemill-constprop<v1>";
 /// The name of our own pass that gives functions the attributes in its parameters.
 pub const ATTRIBUTES: &str = "phasemill-attributes";
 
+/// The name of our own pass that sets the processor, and then the features, in its parameters.
+pub const TARGETING: &str = "phasemill-target";
+
 /// Each space's name, version and table. A version changes whenever its table does. A name that is in several
 /// tables has one pipeline.
 const TABLES: [(&str, u32, &str); 3] = [

@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
-use crate::action::{Action, ActionError, Baselines, Space};
+use crate::TARGET_CPU;
+use crate::action::{Action, ActionError, Baselines, Space, TARGETING};
 use crate::observation::Observation;
+use crate::pipeline::{Form, Pass};
 
 /// The most steps in an episode.
 pub const MAX_LENGTH: u16 = 10_000;
@@ -50,6 +52,41 @@ pub struct Measure {
     pub limits: Limits,
     /// False keeps to the reference path and reads no cache.
     pub reuse: bool,
+    #[serde(default)]
+    pub setup: Setup,
+}
+
+/// What a program is compiled for, and what is done to it first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    /// The code generator's level, from 0 to 3, for `text-size` and `runtime`.
+    pub level: u8,
+    pub cpu: String,
+    /// Each with its sign, as in `+avx2`.
+    pub features: Vec<String>,
+    /// Applied before the first step. A run's programs are stored as these and the target have left them.
+    pub before: Vec<Action>,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self { level: 2, cpu: TARGET_CPU.to_owned(), features: Vec::new(), before: Vec::new() }
+    }
+}
+
+impl Setup {
+    /// The action that sets the target. With the plain one, a program keeps what it was compiled with.
+    pub fn target(&self) -> Option<Action> {
+        let parameters = Some([std::slice::from_ref(&self.cpu), &self.features].concat().join(";"));
+        let pass = Pass { name: TARGETING.to_owned(), parameters, nested: None };
+        let is_plain = self.cpu == TARGET_CPU && self.features.is_empty();
+        (!is_plain).then(|| Action::new(pass.to_string(), &[Form::Pass(pass)]))
+    }
+
+    /// The steps from an imported program to its start state.
+    pub fn opening(&self) -> Vec<Action> {
+        self.target().into_iter().chain(self.before.iter().cloned()).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -119,7 +156,13 @@ impl RunConfig {
 impl Measure {
     /// Observes the state itself, with no finish.
     pub fn plain(observe: impl IntoIterator<Item = Observation>, limits: Limits) -> Self {
-        Self { observe: observe.into_iter().collect(), finish: Vec::new(), limits, reuse: true }
+        Self {
+            observe: observe.into_iter().collect(),
+            finish: Vec::new(),
+            limits,
+            reuse: true,
+            setup: Setup::default(),
+        }
     }
 
     pub fn wants(&self, observation: Observation) -> bool {

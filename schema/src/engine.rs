@@ -100,6 +100,8 @@ impl ReplayStep {
 pub struct Replayed {
     /// The state, in a form from which other steps can start.
     pub module: StartModule,
+    /// For each step, whether it led to another state.
+    pub changed: Vec<bool>,
     pub measurements: Result<Measurements, Failure>,
     pub emitted: Option<ByteBuf>,
 }

@@ -3,12 +3,14 @@
 pub mod action;
 pub mod activity;
 pub mod config;
+pub mod edit;
 pub mod engine;
 pub mod features;
 pub mod id;
 pub mod job;
 pub mod observation;
 pub mod outcome;
+pub mod pipeline;
 pub mod program;
 pub mod wire;
 

@@ -44,6 +44,10 @@ FROM (VALUES
     ('client', 'SELECT DELETE', 'store.run store.lease store.job store.run_program store.episode store.state
                                  store.timing store.program store.content store.mismatch', NULL),
 
+    -- The default config only gains versions, each under its editor's own name.
+    ('reader client', 'SELECT', 'configs store.config', NULL),
+    ('client', 'INSERT', 'store.config', 'version settings edits'),
+
     ('coordinator worker', 'SELECT', 'store.run_program store.job store.lease', NULL),
     ('coordinator worker', 'INSERT DELETE', 'store.process', NULL),
     ('coordinator worker', 'UPDATE', 'store.process', 'alive_until'),

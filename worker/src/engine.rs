@@ -271,7 +271,8 @@ impl Engine {
             .enumerate()
             .filter(|(place, _)| wanted[*place])
         {
-            let measure = Measure::plain([config.reward], config.measure.limits);
+            let setup = config.measure.setup.clone();
+            let measure = Measure { setup, ..Measure::plain([config.reward], config.measure.limits) };
             let replayed =
                 self.replay(program, vec![ReplayStep::Apply(action.clone())], measure, None).await?;
             measured[place] = replayed.and_then(|replayed| replayed.measurements).ok();

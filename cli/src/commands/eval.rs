@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, bail, ensure};
 use phasemill_schema::action::{Action, Space};
 use phasemill_schema::config::Measure;
+use phasemill_schema::edit::Settings;
 use phasemill_schema::engine::{Format, ReplayStep, Replayed};
 use phasemill_schema::features::counter_name;
 use phasemill_schema::id::StateId;
@@ -17,6 +18,7 @@ use phasemill_schema::program::Program;
 use phasemill_worker::Engine;
 use serde_json::{Map, Value, json};
 
+use super::config::{self, Version};
 use super::require_runnable;
 use crate::args::{Emit, EvalArgs};
 use crate::output::{print_bytes, print_line};
@@ -141,6 +143,11 @@ async fn command(
     for flag in args.measuring.build.flags()? {
         start += &format!(" --cflags={}", quote(&quote(&flag)));
     }
+    let settings = Settings { setup: measure.setup.clone(), finish: Vec::new() }.values();
+    for (key, value) in settings.into_iter().filter(|setting| !Settings::default().values().contains(setting))
+    {
+        start += &format!(" --edit {}", quote(&format!("{key}={value}")));
+    }
     if let Some(action) = actions.iter().find(|action| !action.deterministic) {
         eprintln!("`{}` is nondeterministic, so the command can give another state", action.name);
     }
@@ -153,7 +160,7 @@ async fn command(
     })
 }
 
-pub async fn eval(args: EvalArgs) -> anyhow::Result<()> {
+pub async fn eval(args: EvalArgs, site: &mut Site) -> anyhow::Result<()> {
     let (mut engine, format) = (Engine::default(), args.emit.format()?);
     let takes_stdout = format.is_some() && args.emit.file().is_none();
     for (wanted, option) in [(args.json, "--json"), (args.steps.command, "--command")] {
@@ -164,7 +171,8 @@ pub async fn eval(args: EvalArgs) -> anyhow::Result<()> {
     }
     let space = pipelines::space(&args.measuring.space, &mut engine).await?;
     let actions = pipelines::read(&space, &args.steps.passes, &mut engine).await?;
-    let measure = args.measuring.measure(&space, Observation::IrCount, &mut engine).await?;
+    let settings = args.measuring.editing.settings(Version::Number(0), &space, site, &mut engine).await?;
+    let measure = args.measuring.measure(settings, Observation::IrCount);
 
     let place = args.program.display();
     let sources = crate::import::sources(&args.program)?
@@ -184,8 +192,13 @@ pub async fn eval(args: EvalArgs) -> anyhow::Result<()> {
         require_runnable(&measure, [(&*source.name, program.standing.obstacle())].into_iter())?;
     }
 
-    let program = Arc::new(program);
-    check_functions(actions.iter().chain(&measure.finish), &program, &measure, &mut engine).await?;
+    let mut program = Arc::new(program);
+    let named = measure.setup.before.iter().chain(&actions).chain(&measure.finish);
+    check_functions(named, &program, &measure, &mut engine).await?;
+    if !measure.setup.opening().is_empty() {
+        let module = config::start(&program, &measure, &mut engine).await?.context("`before` fails")?;
+        program = Arc::new(Program { module, ..Program::clone(&program) });
+    }
 
     let steps = actions.iter().cloned().map(ReplayStep::Apply).collect();
     let mut result = engine.replay(&program, steps, measure.clone(), format).await?;

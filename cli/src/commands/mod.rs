@@ -1,9 +1,11 @@
 //! What each command does.
 
+pub mod config;
 mod corpus;
 pub mod doctor;
 mod dry_run;
 mod eval;
+pub mod findings;
 mod manage;
 mod run;
 mod serve;
@@ -14,10 +16,9 @@ use std::collections::BTreeSet;
 use std::io::Read;
 
 use anyhow::bail;
-use phasemill_schema::action::{Action, Space};
 use phasemill_schema::config::Measure;
+use phasemill_schema::edit::Settings;
 use phasemill_schema::observation::Observation;
-use phasemill_worker::{Engine, Refusal};
 
 use crate::args::{Measuring, UserCommand};
 use crate::interruptible;
@@ -35,8 +36,10 @@ pub async fn run(command: UserCommand, site: &mut Site) -> anyhow::Result<()> {
         UserCommand::Cancel { run } => manage::cancel(&run, site).await,
         UserCommand::Delete { run } => manage::delete(&run, site).await,
         UserCommand::Verify(args) => interruptible(verify::verify(args, site)).await,
-        UserCommand::Eval(args) => interruptible(eval::eval(args)).await,
+        UserCommand::Eval(args) => interruptible(eval::eval(args, site)).await,
         UserCommand::Show { state, emit } => interruptible(eval::show(state, emit, site)).await,
+        UserCommand::Config(command) => interruptible(config::run(command, site)).await,
+        UserCommand::Findings(findings) => interruptible(findings.run(site)).await,
         UserCommand::Corpus(command) => interruptible(corpus::run(command, site)).await,
         UserCommand::Up { local, workers } => serve::up(local, workers, site).await,
         UserCommand::Coordinator => serve::coordinator(site).await,
@@ -59,46 +62,12 @@ pub async fn run(command: UserCommand, site: &mut Site) -> anyhow::Result<()> {
             );
             Table::print_query(&store, STATUS, false).await
         }
-        UserCommand::Actions { space } => {
-            let rows = Space::named(&space)?.actions.into_iter().enumerate().map(|(index, action)| {
-                let Action { name, pipeline, deterministic, preserves_behaviour, .. } = action;
-                [
-                    index.to_string(),
-                    name,
-                    pipeline,
-                    deterministic.to_string(),
-                    preserves_behaviour.to_string(),
-                ]
-            });
-            Table::print(["index", "name", "pipeline", "deterministic", "preserves_behaviour"], rows)
-        }
+        UserCommand::Actions { space } => crate::pipelines::list(&space).await,
     }
-}
-
-/// Reads a list of passes, and has LLVM check whatever in it is not an action of `space`.
-async fn pipeline(space: &Space, text: &str, engine: &mut Engine) -> anyhow::Result<Vec<Action>> {
-    let actions = space.pipeline(text)?;
-    for action in &actions {
-        let Err(unknown) = space.index(&action.name) else { continue };
-        match engine.check(action).await {
-            Err(error) if !error.is::<Refusal>() => return Err(error),
-            Err(error) if action.name.contains(['(', '<']) => {
-                bail!("LLVM does not take `{}`: {error}", action.name)
-            }
-            Err(_) => bail!(unknown),
-            Ok(()) => {}
-        }
-    }
-    Ok(actions)
 }
 
 impl Measuring {
-    async fn measure(
-        &self,
-        space: &Space,
-        reward: Observation,
-        engine: &mut Engine,
-    ) -> anyhow::Result<Measure> {
+    fn measure(&self, Settings { setup, finish }: Settings, reward: Observation) -> Measure {
         let usual = || {
             [Observation::Autophase]
                 .into_iter()
@@ -107,8 +76,7 @@ impl Measuring {
         };
         let mut observe: BTreeSet<_> = self.observe.clone().unwrap_or_else(usual).into_iter().collect();
         observe.insert(reward);
-        let finish = pipeline(space, &self.finish, engine).await?;
-        Ok(Measure { observe, finish, limits: self.build.limits(), reuse: !self.no_reuse })
+        Measure { observe, finish, limits: self.build.limits(), reuse: !self.no_reuse, setup }
     }
 }
 

@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail, ensure};
-use phasemill_schema::action::{Baselines, Space};
+use phasemill_schema::action::Baselines;
 use phasemill_schema::config::{Policy, RunConfig};
 use phasemill_services::private::Server;
 use phasemill_services::store::{NoSuchRun, ProcessId, Progress, Store, is_passing};
 
+use super::config::{Version, derive};
 use super::{dry_run, require_runnable, summary};
 use crate::args::{RunArgs, WaitArgs, Workers};
 use crate::import::{Imported, Importer};
@@ -54,7 +55,8 @@ async fn prepare(
     site: &mut Site,
     engines: &mut Engines,
 ) -> anyhow::Result<(Store, RunConfig, Imported)> {
-    let space = Space::named(&args.measuring.space)?;
+    let space = crate::pipelines::space(&args.measuring.space, &mut engines.0[0]).await?;
+    let settings = args.measuring.editing.settings(Version::Current, &space, site, &mut engines.0[0]).await?;
     let config = RunConfig {
         episodes: if args.policy == Policy::Agent { 0 } else { args.episodes },
         length: args.length,
@@ -67,7 +69,7 @@ async fn prepare(
             .filter(|name| !name.is_empty())
             .collect(),
         reward: args.reward,
-        measure: args.measuring.measure(&space, args.reward, &mut engines.0[0]).await?,
+        measure: args.measuring.measure(settings, args.reward),
         space,
         baselines: Baselines::default(),
     };
@@ -96,6 +98,7 @@ async fn prepare(
         &config.measure,
         imported.programs.iter().map(|program| (&*program.name, program.not_runnable.as_ref())),
     )?;
+    let imported = derive(&store, &config.measure, imported, engines).await?;
     Ok((store, config, imported))
 }
 

@@ -81,7 +81,7 @@ pub async fn print(
         .collect();
     lines.push(match failures.is_empty() {
         true => "\nFailures: none".to_owned(),
-        false => format!("\nFailures: {} (the view findings has their reproducers)", failures.join(", ")),
+        false => format!("\nFailures: {} (`phasemill findings` lists and reduces them)", failures.join(", ")),
     });
     if skipped > 0 {
         lines.push(format!("Programs left out because they could not be imported: {skipped}"));

@@ -2,7 +2,9 @@
 
 use std::thread;
 
-use crate::harness::{Background, Database, EVERYTHING, Home, Node, Servers, assert_contains, assert_same_lines};
+use crate::harness::{
+    Background, Database, EVERYTHING, Home, Node, Servers, assert_contains, assert_same_lines,
+};
 
 const PAGE: &str = include_str!("../../../docs/agents.md");
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/agent.sql");
@@ -34,7 +36,9 @@ impl Site {
 
 /// Waits until the client `me` has all the results that it has asked for.
 fn settle(database: &Database) {
-    database.wait_until("NOT EXISTS (SELECT FROM agent.episodes WHERE NOT done AND coalesce(answered, -1) < submitted)");
+    database.wait_until(
+        "NOT EXISTS (SELECT FROM agent.episodes WHERE NOT done AND coalesce(answered, -1) < submitted)",
+    );
 }
 
 /// Has an agent repeat the run `bulk` in the run `play`, a step at a time. `between` is told each step.
@@ -60,7 +64,8 @@ fn check_imitation(programs: &str, options: &str, episodes: u32) {
     imitate(&site.database, 6, drop);
     site.home.rows("play").assert_same(&site.home.rows("bulk"));
 
-    let each = |query: &str| ["play", "bulk"].map(|run| site.database.column(&query.replace("RUN", run)).join("\n"));
+    let each =
+        |query: &str| ["play", "bulk"].map(|run| site.database.column(&query.replace("RUN", run)).join("\n"));
     for query in [
         "SELECT (program, best_cost, best_actions) FROM run_programs WHERE run = 'RUN' ORDER BY 1",
         "SELECT (episodes, episodes_done, steps_done, failures) FROM runs WHERE name = 'RUN'",
@@ -81,7 +86,8 @@ fn check_imitation(programs: &str, options: &str, episodes: u32) {
 
 #[test]
 fn single_steps_give_the_rows_of_a_bulk_run() {
-    let programs = "fixtures/hard/mutual-recursion.c fixtures/hard/printf-to-puts.c fixtures/hard/computed-goto.c";
+    let programs =
+        "fixtures/hard/mutual-recursion.c fixtures/hard/printf-to-puts.c fixtures/hard/computed-goto.c";
     check_imitation(programs, &format!("--observe {EVERYTHING}"), 12);
 }
 
@@ -94,7 +100,9 @@ fn so_they_do_with_probes_and_with_a_finish() {
 #[test]
 fn the_example_and_the_manual_work() {
     let site = Site::start(Home::new());
-    site.home.ok("run builtin/n-body --name play --policy agent --reward ir-count --length 20 --observe autophase,ir");
+    site.home.ok(
+        "run builtin/n-body --name play --policy agent --reward ir-count --length 20 --observe autophase,ir",
+    );
     site.database.column(PAGE.split("```sql\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap());
     settle(&site.database);
     let expected = site.home.eval("builtin/n-body --passes mem2reg --observe ir");
@@ -104,7 +112,11 @@ fn the_example_and_the_manual_work() {
     assert_eq!(site.home.eval("state.ll")["state"], expected["state"]);
 
     site.home.tool(&format!("psql {} -v ON_ERROR_STOP=1 -f {EXAMPLE}", site.url));
-    let [[best, actions]] = &site.home.sql("SELECT best_cost, array_to_string(best_actions, ',') FROM run_programs")[..] else { panic!() };
+    let [[best, actions]] =
+        &site.home.sql("SELECT best_cost, array_to_string(best_actions, ',') FROM run_programs")[..]
+    else {
+        panic!()
+    };
     assert!(actions.split(',').count() >= 3, "the agent stopped after {actions}");
     assert_eq!(site.home.eval(&format!("builtin/n-body --passes {actions}"))["ir_count"].to_string(), *best);
     assert_contains(&site.home.ok("verify play").stdout, "no mismatches");
@@ -136,8 +148,14 @@ fn a_bad_call_is_refused_with_its_cause_and_changes_nothing() {
         ("open('me', 'play', 'lost')", "PM001: the run \"play\" has no program \"lost\""),
         ("open(NULL, 'play', 'function-tables')", "PM001: a client's name"),
         ("open('me', 'bulk', 'function-tables')", "PM005: the run \"bulk\" is not for agents"),
-        ("open('me', 'play', 'function-tables', 'first')", "PM004: the key \"first\" was used for another call"),
-        ("open_many('me', 'play', array_fill('x'::text, '{100001}'))", "PM001: a call takes at most 100000 items"),
+        (
+            "open('me', 'play', 'function-tables', 'first')",
+            "PM004: the key \"first\" was used for another call",
+        ),
+        (
+            "open_many('me', 'play', array_fill('x'::text, '{100001}'))",
+            "PM001: a call takes at most 100000 items",
+        ),
         ("submit('me', 1, 1, 'mem2rge')", "PM001: the run \"play\" has no action \"mem2rge\""),
         ("submit('me', 1, 1, 'gvn')", "has no action \"gvn\""),
         ("submit('me', 1, 1, NULL)", "has no action"),
@@ -147,15 +165,24 @@ fn a_bad_call_is_refused_with_its_cause_and_changes_nothing() {
         ("submit('me', 2, 3, 'dce')", "PM002: episode 2 has ended"),
         ("submit('me', NULL, 1, 'dce')", "PM001: this client has no episode NULL"),
         ("submit('other', 1, 1, 'dce')", "PM001: this client has no episode 1"),
-        ("submit_many('me', '{1,1,1}', '{1,2,3}', '{dce,dce,dce}')", "PM002: episode 1 has ended: the run \"play\" allows 2 steps"),
+        (
+            "submit_many('me', '{1,1,1}', '{1,2,3}', '{dce,dce,dce}')",
+            "PM002: episode 1 has ended: the run \"play\" allows 2 steps",
+        ),
         ("submit_many('me', '{1,9}', '{1,1}', '{dce,dce}')", "PM001: this client has no episode 9"),
         ("submit_many('me', '{1}', '{1,2}', '{dce}')", "differ in length"),
         ("fork('me', 1, 1)", "PM003: episode 1 has no state at step 1"),
     ] {
         assert_contains(&site.refusal(call), cause);
     }
-    assert_eq!(database.column("SELECT (id, submitted, done) FROM agent.episodes ORDER BY id"), ["(1,0,f)", "(2,2,t)"]);
-    assert_eq!(database.column("SELECT probability FROM steps WHERE run = 'play' ORDER BY step"), ["0.25", ""]);
+    assert_eq!(
+        database.column("SELECT (id, submitted, done) FROM agent.episodes ORDER BY id"),
+        ["(1,0,f)", "(2,2,t)"]
+    );
+    assert_eq!(
+        database.column("SELECT probability FROM steps WHERE run = 'play' ORDER BY step"),
+        ["0.25", ""]
+    );
     assert_eq!(database.column("SELECT cursor FROM agent.poll('me', 1, 2)"), ["2", "3"]);
 
     assert_contains(&site.home.error("wait play"), "no end to wait for");
@@ -165,7 +192,8 @@ fn a_bad_call_is_refused_with_its_cause_and_changes_nothing() {
     database.column("SELECT agent.submit('me', 1, 1, 'dce')");
     settle(database);
     site.home.ok("delete play");
-    let left = ["episode", "result", "call", "count"].map(|table| format!("(SELECT count(*) FROM store.agent_{table})"));
+    let left = ["episode", "result", "call", "count"]
+        .map(|table| format!("(SELECT count(*) FROM store.agent_{table})"));
     assert_eq!(database.number(&format!("SELECT {}", left.join(" + "))), 0);
 }
 
@@ -180,7 +208,10 @@ fn a_failure_ends_the_episode_and_a_fork_goes_on_from_before_it() {
          SELECT agent.submit_many('me', '{1,1,1}', '{1,2,3}', '{dce,mem2reg,gvn}', '{0.5,0.25,0.125}')",
     );
     settle(database);
-    assert_contains(&site.refusal("submit('me', 1, 4, 'dce')"), "PM002: episode 1 has ended: its step 2 failed");
+    assert_contains(
+        &site.refusal("submit('me', 1, 4, 'dce')"),
+        "PM002: episode 1 has ended: its step 2 failed",
+    );
     assert_contains(&site.refusal("fork('me', 1, 2)"), "PM003");
     database.column("SELECT agent.submit('me', agent.fork('me', 1, 1), 2, 'sink')");
     settle(database);
@@ -189,7 +220,8 @@ fn a_failure_ends_the_episode_and_a_fork_goes_on_from_before_it() {
         ["1 0 ok f 2", "1 1 dce ok f 3", "1 2 mem2reg wrong_output t 0", "2 1 ok f 2", "2 2 sink ok f 3"]
     );
     assert_eq!(
-        database.column("SELECT concat_ws(' ', episode, action, probability) FROM steps ORDER BY episode, step"),
+        database
+            .column("SELECT concat_ws(' ', episode, action, probability) FROM steps ORDER BY episode, step"),
         ["0 dce 0.5", "0 mem2reg 0.25", "1 dce 0.5", "1 sink"]
     );
 }
@@ -200,7 +232,8 @@ fn a_cursor_neither_skips_nor_repeats_while_many_submit_ahead() {
     const EPISODES: usize = 6;
     const LENGTH: usize = 15;
     let site = Site::start(Home::new());
-    site.home.ok(&format!("run fixtures/hard --name play --policy agent --reward ir-count --length {LENGTH}"));
+    site.home
+        .ok(&format!("run fixtures/hard --name play --policy agent --reward ir-count --length {LENGTH}"));
     let (mut cursor, mut seen, url) = (0, Vec::new(), &site.url);
     thread::scope(|scope| {
         for writer in 0..WRITERS {
@@ -218,7 +251,9 @@ fn a_cursor_neither_skips_nor_repeats_while_many_submit_ahead() {
             });
         }
         crate::harness::eventually("every result has come", || {
-            let poll = format!("SELECT concat_ws(' ', cursor, episode_id, step) FROM agent.poll('me', {cursor}, 50)");
+            let poll = format!(
+                "SELECT concat_ws(' ', cursor, episode_id, step) FROM agent.poll('me', {cursor}, 50)"
+            );
             for line in site.database.column(&poll) {
                 let numbers: Vec<usize> = line.split(' ').map(|number| number.parse().unwrap()).collect();
                 cursor = numbers[0];
@@ -239,7 +274,8 @@ fn steps_are_served_while_bulk_work_has_every_core() {
     let mut site = Site::start(Home::logging());
     site.home.add_stb_image("big");
     site.home.ok("run builtin/n-body --name play --policy agent --reward ir-count");
-    site.home.ok("run big --name bulk --reward text-size --no-reuse --episodes 100000 --length 1000 --detach");
+    site.home
+        .ok("run big --name bulk --reward text-size --no-reuse --episodes 100000 --length 1000 --detach");
     site.database.wait_until("(SELECT count(worker) = 2 FROM store.job)");
     site.database.column("SELECT agent.submit('me', agent.open('me', 'play', 'n-body'), 1, 'sroa')");
     settle(&site.database);
@@ -252,7 +288,8 @@ fn steps_are_served_while_bulk_work_has_every_core() {
 fn episodes_go_on_across_killed_workers_and_coordinators() {
     let servers = Servers::start();
     let home = &servers.home;
-    let mut nodes = ["coordinator", "worker --workers 1", "worker --workers 1"].map(|command| Node::start(&servers, command));
+    let mut nodes = ["coordinator", "worker --workers 1", "worker --workers 1"]
+        .map(|command| Node::start(&servers, command));
     let options = "builtin/json-parser builtin/max-flow --reward ir-count --length 8 --without gvn-sink";
     home.ok(&format!("run {options} --name bulk --episodes 10"));
     home.ok(&format!("run {options} --name play --policy agent"));

@@ -43,7 +43,8 @@ pub fn is_patchable(action: &Action) -> bool {
 /// Whether the action is one call of LLVM that the fast path can make.
 pub fn is_fast(action: &Action) -> bool {
     let forms = action.forms().unwrap_or_default();
-    matches!(&forms[..], [Form::Pass(pass)] if is_local(pass)) && (action.deterministic || is_patchable(action))
+    matches!(&forms[..], [Form::Pass(pass)] if is_local(pass))
+        && (action.deterministic || is_patchable(action))
 }
 
 /// What a body has that some pass needs.

@@ -17,6 +17,7 @@ mod workshop;
 
 use assemble::{Assembler, Parts};
 use bodies::{Function, START};
+pub use inert::{is_local, is_patchable};
 use keeping::Keeping;
 use phasemill_schema::action::Action;
 use phasemill_schema::activity::Stage;
@@ -83,7 +84,7 @@ impl Functions {
         let placed = hasher.placed(&module);
         let globals = hasher.globals(&module, &placed);
         let symbols = Symbols::new(&module, &placed, &mut hasher, &passes);
-        let mut workshop = Workshop::new(module, symbols, hasher, passes, actions);
+        let mut workshop = Workshop::new(module, symbols, hasher, passes, actions, measure.setup.level);
         let definitions = workshop.module.definitions().enumerate();
         let mut functions: Vec<_> =
             definitions.map(|(place, function)| workshop.take_stock(place, function)).collect();

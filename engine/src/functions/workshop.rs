@@ -53,9 +53,8 @@ impl Tool {
         let transform = match action.pipeline.as_str() {
             _ if !action.attributes.is_empty() => return None,
             CONSTPROP => Transform::ConstProp,
-            text => Transform::Llvm(
-                passes.function_pipeline(text.strip_prefix("function(")?.strip_suffix(')')?).ok()?,
-            ),
+            text if super::inert::is_fast(action) => Transform::Llvm(passes.function_pipeline(text).ok()?),
+            _ => return None,
         };
         let needs = Traits::needed_by(&action.pipeline);
         Some(Self { transform, deterministic: action.deterministic, needs, runs: 1, changes: 1 })
@@ -86,13 +85,20 @@ pub struct Workshop {
 }
 
 impl Workshop {
-    pub fn new(module: Module, symbols: Symbols, hasher: Hasher, passes: Passes, actions: &[Action]) -> Self {
+    pub fn new(
+        module: Module,
+        symbols: Symbols,
+        hasher: Hasher,
+        passes: Passes,
+        actions: &[Action],
+        level: u8,
+    ) -> Self {
         Self {
             tools: actions.iter().map(|action| Tool::new(&passes, action)).collect(),
             hasher,
             environments: [Box::default()].into_iter().collect(),
             executor: None,
-            sizer: Sizer::default(),
+            sizer: Sizer::new(level),
             passes,
             loaded: START,
             listing: Listing::default(),

@@ -18,9 +18,17 @@ use super::{Module, ffi};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Level {
     O0,
+    O1,
+    O2,
+    O3,
     /// With the quick instruction selector of -O0, which saves a third of the time for 8% slower code.
     HastyO1,
-    O2,
+}
+
+impl Level {
+    pub fn numbered(number: u8) -> Self {
+        [Self::O0, Self::O1, Self::O2].get(usize::from(number)).copied().unwrap_or(Self::O3)
+    }
 }
 
 pub(super) struct Machine(pub LLVMTargetMachineRef);
@@ -70,7 +78,7 @@ impl Machine {
                 LLVMInitializeX86AsmParser();
             })
         });
-        let hasty = matches!(level, Level::HastyO1);
+        let (level, hasty) = if level == Level::HastyO1 { (Level::O1, true) } else { (level, false) };
         let (triple, cpu) = (c_string(TARGET), c_string(TARGET_CPU));
         Self(llvm!(ffi::pm_machine_new(triple.as_ptr(), cpu.as_ptr(), level as i32, pic, sections, hasty)))
     }

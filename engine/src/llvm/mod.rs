@@ -26,6 +26,7 @@ mod listing;
 mod metadata;
 mod module;
 mod passes;
+pub mod processor;
 mod types;
 mod value;
 

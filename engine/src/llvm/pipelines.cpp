@@ -4,6 +4,7 @@
 #include <llvm/Analysis/ConstantFolding.h>
 #include <llvm/Analysis/TargetLibraryInfo.h>
 #include <llvm/IR/LegacyPassManager.h>
+#include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Target/TargetMachine.h>
@@ -44,6 +45,22 @@ TargetMachine *pm_machine_new(const char *name, const char *cpu, int level, bool
   return TargetRegistry::lookupTarget(triple, error)
       ->createTargetMachine(triple, cpu, "", options, pic ? Reloc::PIC_ : Reloc::Static, std::nullopt,
                             CodeGenOptLevel(level));
+}
+
+const char *pm_processor_name(TargetMachine *machine, size_t index) {
+  auto all = machine->getMCSubtargetInfo()->getAllProcessorDescriptions();
+  return index < all.size() ? all[index].Key : nullptr;
+}
+
+const char *pm_feature_name(TargetMachine *machine, size_t index) {
+  auto all = machine->getMCSubtargetInfo()->getAllProcessorFeatures();
+  return index < all.size() ? all[index].Key : nullptr;
+}
+
+bool pm_processor_has(TargetMachine *machine, const char *cpu, const char *features, const char *wanted) {
+  std::unique_ptr<MCSubtargetInfo> processor(
+      machine->getTarget().createMCSubtargetInfo(machine->getTargetTriple(), cpu, features));
+  return processor->checkFeatures(wanted);
 }
 
 Passes *pm_passes_new(TargetMachine *machine) {

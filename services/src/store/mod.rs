@@ -9,6 +9,7 @@ macro_rules! sql {
 
 mod agents;
 mod delete;
+mod findings;
 mod jobs;
 mod migrate;
 mod precedent;
@@ -20,6 +21,7 @@ mod repair;
 mod rows;
 mod runs;
 mod sample;
+mod settings;
 mod states;
 mod trouble;
 
@@ -27,6 +29,7 @@ use std::time::Duration;
 
 pub use agents::{Asked, NewJobs, Service};
 use anyhow::Context;
+pub use findings::{Example, Finding};
 pub use jobs::{Claim, Lease, Pending, Slice, Slot};
 use phasemill_schema::Toolchain;
 pub use precedent::Precedent;
