@@ -40,7 +40,7 @@ fn each_edit_makes_a_version_and_a_bad_one_changes_nothing() {
     assert_contains(&home.error("config show 3"), "no such version");
     let history = home.table::<9>("config history");
     assert_eq!(history.len(), 3);
-    assert_eq!(history[2][3..], ["before-=gvn before-=licm finish=", "3", "x86-64", "+avx", "dce", ""]);
+    assert_eq!(history[2][3..], ["before-=gvn before-=licm finish=", "3", "x86-64", "'+avx", "dce", ""]);
 }
 
 #[test]

@@ -102,8 +102,10 @@ fn check_opt_line(home: &Home, passes: &str) -> String {
     home.ok("eval program.bc -o start.bc");
     home.write("line.sh", &printed.stdout);
     home.tool("sh line.sh");
+    // The comments list each block's predecessors in the order of its use list, which is no part of a state.
     let print = |file| {
-        home.tool(&format!("opt-22 -discard-value-names -S {file}")).split_once('\n').unwrap().1.to_owned()
+        let text = home.tool(&format!("opt-22 -discard-value-names -S {file}"));
+        Vec::from_iter(text.lines().map(|line| line.split("; ").next().unwrap())).join("\n")
     };
     assert_same_lines(&print("ours.bc"), &print("state.bc"), &printed.stdout);
     printed.stdout
