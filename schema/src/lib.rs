@@ -3,6 +3,7 @@
 pub mod action;
 pub mod activity;
 pub mod config;
+pub mod edit;
 pub mod engine;
 pub mod features;
 pub mod id;
@@ -10,6 +11,7 @@ pub mod job;
 pub mod observation;
 pub mod origin;
 pub mod outcome;
+pub mod pipeline;
 pub mod program;
 pub mod wire;
 
