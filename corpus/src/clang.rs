@@ -12,9 +12,10 @@ use crate::confined::{self, BUDGET, CLANG};
 use crate::reach::{Grant, Reach, TRUST_VARIABLE, is_trusted};
 
 /// At -O0 clang marks every function `optnone`, so it is asked for -O1 and told to run no passes. Users'
-/// flags follow these, and may choose another level.
-const FLAGS: [&str; 11] = [
+/// flags follow these, and may choose another level. At -O1 it would also forbid every loop to be unrolled.
+const FLAGS: [&str; 12] = [
     "-O1",
+    "-funroll-loops",
     "-Xclang",
     "-disable-llvm-passes",
     "-emit-llvm",

@@ -168,3 +168,11 @@ fn a_program_links_zlib_if_it_asks_for_it() {
     let missing = home.error(&format!("eval {example} --observe executed --cflags=-lnowhere"));
     assert_contains(&missing, "libnowhere.so is not installed");
 }
+
+#[test]
+fn an_imported_loop_can_be_unrolled() {
+    let home = Home::new();
+    home.write("four.c", "void use(int); void four(void) { for (int i = 0; i < 4; i++) use(i); }");
+    let unrolled = home.ok("eval four.c --passes 'default<O3>' --emit ll").stdout;
+    assert_eq!(unrolled.matches("call void @use").count(), 4, "{unrolled}");
+}

@@ -50,7 +50,7 @@ fn states_of_csmith_programs_are_opts() {
 #[test]
 fn a_start_state_is_what_clang_gives_before_its_passes() {
     let home = Home::new();
-    home.tool("clang-22 -O1 -Xclang -disable-llvm-passes -emit-llvm -c bundled/stack-vm.c -o clang.bc");
+    home.tool("clang-22 -O1 -funroll-loops -Xclang -disable-llvm-passes -emit-llvm -c bundled/stack-vm.c -o clang.bc");
     home.ok("eval bundled/stack-vm.c --emit bc -o start.bc");
     home.tool("llvm-diff-22 clang.bc start.bc");
 }
