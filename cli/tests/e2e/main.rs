@@ -5,17 +5,22 @@
 
 mod harness;
 
+mod agents;
 mod bundled;
 mod cluster;
 mod commands;
+mod config;
+mod confinement;
 mod constprop;
 mod counts;
 mod deploy;
 mod docs;
 mod doctor;
+mod export;
 mod failures;
 mod fast_path;
 mod faults;
+mod findings;
 mod flow_graphs;
 mod full_disk;
 mod identity;
@@ -26,6 +31,7 @@ mod manifest;
 mod monitor;
 mod operations;
 mod opt;
+mod pipelines;
 mod probe;
 mod reuse;
 mod roles;
@@ -34,6 +40,7 @@ mod runtime;
 mod sandbox;
 mod servers;
 mod size;
+mod spaces;
 mod static_features;
 mod tls;
 mod verify;

@@ -30,6 +30,7 @@ fn verify_reports_and_records_every_kind_of_wrong_value() {
         ("state SET executed = 1 WHERE step = 1", "executed differs"),
         ("state SET autophase = instcount", "autophase differs"),
         ("state SET profile = ''", "start: profile differs"),
+        ("state SET function_cycles = '{}'", "function-cycles differs"),
         ("state SET probe = ''", "probe differs"),
     ];
     for (update, signature) in damage {

@@ -129,7 +129,11 @@ fn the_backlog_asks_for_workers_of_each_toolchain_and_they_take_only_their_own_j
     let id = database.number(
         "INSERT INTO store.job (run, position, first_episode, episodes, due_at) VALUES (1, 0, 0, 1, now()) RETURNING id",
     );
-    servers.publish(&[wire::encode(&Job { id, episodes: vec![Episode::from_start(0, vec![0])], ..Job::default() })]);
+    servers.publish(&[wire::encode(&Job {
+        id,
+        episodes: vec![Episode::from_start(0, vec![0])],
+        ..Job::default()
+    })]);
     let _coordinator = Node::start(&servers, "coordinator");
     home.ok("wait ours");
     worker.signal(Signal::SIGTERM);

@@ -45,7 +45,8 @@ fn no_row_is_lost_doubled_or_changed_by_any_fault_alone_or_mixed() {
     std::thread::scope(|scope| {
         for at_once in [1, 4] {
             scope.spawn(move || {
-                let (mut trial, mut faults) = (Trial::start(setting("FAULT_SEED", 0)), Fault::VARIANTS.to_vec());
+                let (mut trial, mut faults) =
+                    (Trial::start(setting("FAULT_SEED", 0)), Fault::VARIANTS.to_vec());
                 faults.shuffle(&mut trial.random);
                 faults.chunks(at_once).for_each(|faults| _ = trial.endure(faults));
                 trial.finish().assert_clean();
