@@ -35,6 +35,7 @@ services:
       WORKER_PASSWORD: ${WORKER_PASSWORD:?}
       CLIENT_PASSWORD: ${CLIENT_PASSWORD:?}
       READER_PASSWORD: ${READER_PASSWORD:?}
+      AGENT_PASSWORD: ${AGENT_PASSWORD:?}
     ports: ["127.0.0.1:${POSTGRES_PORT:-5432}:5432"]
     volumes:
       - data:/var/lib/postgresql/data

@@ -1,9 +1,9 @@
 -- Creates Phasemill's database and a login for each role. An administrator runs it once, with psql 15 or later
--- and the five passwords in the environment:
+-- and the six passwords in the environment:
 --
 --   psql "$ADMIN_URL" -f deploy/database.sql [-v database=NAME]
 --
--- The owner then runs `phasemill migrate`, which grants the other four their privileges.
+-- The owner then runs `phasemill migrate`, which grants the others their privileges.
 \set ON_ERROR_STOP on
 \if :{?database}
 \else
@@ -15,10 +15,12 @@
 \getenv worker_password WORKER_PASSWORD
 \getenv client_password CLIENT_PASSWORD
 \getenv reader_password READER_PASSWORD
+\getenv agent_password AGENT_PASSWORD
 
 SELECT format('CREATE ROLE %I LOGIN PASSWORD %L', :'database' || '_' || role, password)
 FROM (VALUES ('owner', :'owner_password'), ('coordinator', :'coordinator_password'), ('worker', :'worker_password'),
-             ('client', :'client_password'), ('reader', :'reader_password')) AS login (role, password)
+             ('client', :'client_password'), ('reader', :'reader_password'), ('agent', :'agent_password'))
+    AS login (role, password)
 \gexec
 
 -- A managed server's administrator is no superuser, and can give a database only to a role that it is in.

@@ -4,7 +4,9 @@ CREATE TABLE store.privilege (
     role text NOT NULL,
     grantee text NOT NULL,
     privilege text NOT NULL,
-    -- A table or view, or for EXECUTE a function with the types of its arguments.
+    kind text GENERATED ALWAYS AS (
+        CASE privilege WHEN 'USAGE' THEN 'SCHEMA' WHEN 'EXECUTE' THEN 'FUNCTION' ELSE 'TABLE' END
+    ) STORED,
     object text NOT NULL,
     -- NULL stands for the whole table.
     column_name text

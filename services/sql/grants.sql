@@ -9,28 +9,36 @@ DECLARE
     former record;
 BEGIN
     FOR former IN
-        SELECT DISTINCT grantee, CASE privilege WHEN 'EXECUTE' THEN 'FUNCTION' ELSE 'TABLE' END AS kind,
-               CASE privilege WHEN 'EXECUTE' THEN to_regprocedure(object)::text ELSE to_regclass(object)::text END AS object
-        FROM store.privilege JOIN pg_roles ON rolname = grantee
+        SELECT DISTINCT grantee, kind, object FROM store.privilege JOIN pg_roles ON rolname = grantee
+        WHERE CASE kind WHEN 'SCHEMA' THEN to_regnamespace(object)::oid WHEN 'FUNCTION' THEN to_regproc(object)::oid
+                        ELSE to_regclass(object)::oid END IS NOT NULL
     LOOP
-        EXECUTE format('REVOKE ALL ON SCHEMA store FROM %I', former.grantee);
-        CONTINUE WHEN former.object IS NULL;
         EXECUTE format('REVOKE ALL ON %s %s FROM %I', former.kind, former.object, former.grantee);
     END LOOP;
 END
 $$;
 DELETE FROM store.privilege;
 
--- Each list is split at white space. A function is written without any, as in `name(text,integer)`.
-INSERT INTO store.privilege
+-- Each list is split at white space. A function goes by its name alone.
+INSERT INTO store.privilege (role, grantee, privilege, object, column_name)
 SELECT DISTINCT role, current_database() || '_' || role, privilege, object, column_name
 FROM (VALUES
-    -- Every command checks the schema's version, and `status` and `doctor` work for all.
-    ('reader client coordinator worker', 'SELECT', '_sqlx_migrations runs parked_jobs store.run store.process', NULL),
+    -- Every command checks the schema's version.
+    ('agent reader client coordinator worker', 'SELECT', '_sqlx_migrations', NULL),
+
+    -- An agent has the interface in docs/agents.md, and nothing under it.
+    ('agent reader client', 'USAGE', 'agent', NULL),
+    ('agent reader client', 'SELECT', 'agent.results agent.runs agent.programs agent.episodes features', NULL),
+    ('agent client', 'EXECUTE', 'agent.open agent.open_many agent.submit agent.submit_many agent.fork agent.poll
+                                 agent.listen store.next_cursor', NULL),
+
+    -- `status` and `doctor`.
+    ('reader client coordinator worker', 'USAGE', 'store', NULL),
+    ('reader client coordinator worker', 'SELECT', 'runs parked_jobs store.run store.process', NULL),
     ('reader client coordinator worker', 'SELECT', 'store.installation store.privilege', NULL),
 
     -- The views, and what `show` rebuilds a state from.
-    ('reader client', 'SELECT', 'programs run_programs episodes steps states findings features backlog', NULL),
+    ('reader client', 'SELECT', 'programs run_programs episodes steps states findings backlog', NULL),
     ('reader client', 'SELECT', 'store.content store.run_program store.episode store.state', NULL),
 
     -- A client imports programs, and starts, cancels, resumes, verifies and deletes runs. It adds no result.
@@ -42,7 +50,8 @@ FROM (VALUES
     ('client', 'UPDATE', 'store.job', 'worker published_at due_at errors deaths parked'),
     ('client coordinator', 'UPDATE', 'store.run', 'status error'),
     ('client', 'SELECT DELETE', 'store.run store.lease store.job store.run_program store.episode store.state
-                                 store.timing store.program store.content store.mismatch', NULL),
+                                 store.timing store.program store.content store.mismatch store.agent_episode
+                                 store.agent_result store.agent_call store.agent_count', NULL),
 
     ('coordinator worker', 'SELECT', 'store.run_program store.job store.lease', NULL),
     ('coordinator worker', 'INSERT DELETE', 'store.process', NULL),
@@ -54,17 +63,24 @@ FROM (VALUES
     -- A coordinator cuts runs into jobs. It reads no code, episode or state.
     ('coordinator', 'SELECT', 'store.content', 'id ir_count reference'),
     ('coordinator', 'INSERT', 'store.job', NULL),
-    ('coordinator', 'EXECUTE', 'store.new_job_id()', NULL),
+    ('coordinator', 'EXECUTE', 'store.new_job_id', NULL),
     ('coordinator', 'UPDATE', 'store.job', 'deaths'),
     ('coordinator', 'UPDATE', 'store.lease', 'next_position next_episode'),
 
-    -- A worker adds results. It cannot change or remove an episode, a state, a program or a run's config.
+    -- A worker adds results. It removes none, and changes only agents' episodes, which grow.
     ('worker', 'SELECT', 'store.content', NULL),
     ('worker', 'SELECT INSERT', 'store.episode store.state store.timing', NULL),
     ('worker', 'UPDATE', 'store.job', 'errors attempt'),
     ('worker', 'UPDATE', 'store.run', 'status error episodes_done steps_done failures finished_at core_seconds
-                                       job_seconds episode_seconds'),
-    ('worker', 'UPDATE', 'store.run_program', 'start_cost o3_cost oz_cost start_nanoseconds best_cost best_actions')
+                                       job_seconds episode_seconds episodes answered_at'),
+    ('worker', 'UPDATE', 'store.run_program', 'start_cost o3_cost oz_cost start_nanoseconds best_cost best_actions'),
+    ('worker', 'SELECT', 'store.agent_episode store.client', NULL),
+    ('worker', 'UPDATE', 'store.agent_episode', 'answered reached done actions probabilities home lane'),
+    ('worker', 'UPDATE', 'store.client', 'cursor'),
+    ('worker', 'SELECT INSERT', 'store.agent_history', NULL),
+    ('worker', 'UPDATE', 'store.agent_history', 'actions states costs failure detail patches probabilities'),
+    ('worker', 'INSERT', 'store.agent_result', NULL),
+    ('worker', 'EXECUTE', 'store.add_agent_jobs', NULL)
 ) AS line (roles, privileges, objects, columns)
 CROSS JOIN regexp_split_to_table(roles, '\s+') AS role
 CROSS JOIN regexp_split_to_table(privileges, '\s+') AS privilege
@@ -76,7 +92,7 @@ DECLARE
     wanted record;
 BEGIN
     -- Everybody may call a function until that is revoked.
-    FOR wanted IN SELECT DISTINCT object FROM store.privilege WHERE privilege = 'EXECUTE' LOOP
+    FOR wanted IN SELECT DISTINCT object FROM store.privilege WHERE kind = 'FUNCTION' LOOP
         EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', wanted.object);
     END LOOP;
 
@@ -90,12 +106,11 @@ BEGIN
 
     FOR wanted IN SELECT DISTINCT grantee FROM store.privilege JOIN pg_roles ON rolname = grantee LOOP
         EXECUTE format('GRANT CONNECT ON DATABASE %I TO %I', current_database(), wanted.grantee);
-        EXECUTE format('GRANT USAGE ON SCHEMA store TO %I', wanted.grantee);
     END LOOP;
 
     FOR wanted IN SELECT p.* FROM store.privilege p JOIN pg_roles ON rolname = grantee LOOP
         EXECUTE format('GRANT %s %s ON %s %s TO %I', wanted.privilege, '(' || quote_ident(wanted.column_name) || ')',
-                       CASE wanted.privilege WHEN 'EXECUTE' THEN 'FUNCTION' ELSE 'TABLE' END, wanted.object, wanted.grantee);
+                       wanted.kind, wanted.object, wanted.grantee);
     END LOOP;
 END
 $$;

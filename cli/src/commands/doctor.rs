@@ -162,7 +162,7 @@ async fn database(report: &mut Report, site: &mut Site) -> anyhow::Result<Option
 
 /// Checks the login for `wanted`, or else for the roles that it is in, and returns those that were checked.
 async fn privileges(report: &mut Report, store: &Store, mut wanted: Vec<Role>) -> anyhow::Result<Vec<Role>> {
-    let all = store.roles().await?;
+    let all = store.roles().await.context("this login may not look at the cluster; use another role")?;
     // An owner has every privilege, and shows no purpose by that.
     if wanted.is_empty() && !all.iter().all(|role| role.lacking.is_empty()) {
         let own = all.iter().filter(|role| role.is_member);

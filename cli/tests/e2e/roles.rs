@@ -1,7 +1,7 @@
 //! A cluster works with each process under its own Postgres role, and each role is refused the rest.
 
 use crate::harness::{Background, Home, assert_contains};
-use crate::servers::Servers;
+use crate::servers::{DEPLOY, Servers, eventually};
 
 #[track_caller]
 fn assert_refused(machine: &Home, statement: &str) {
@@ -31,6 +31,31 @@ fn a_cluster_runs_under_its_roles() {
     client.ok("run mine --name timed --episodes 1 --length 1 --reward runtime");
     client.ok("verify first");
     client.ok("delete timed");
+
+    let agent = servers.login("mill", "agent");
+    client.ok("run builtin/n-body --name play --policy agent --length 2 --reward ir-count --observe profile");
+    let example = format!("{DEPLOY}/../examples/agent.sql");
+    agent.tool(&format!("psql -X -v ON_ERROR_STOP=1 {} -f '{example}'", servers.url("mill_agent", "mill")));
+    // The second step waits for the first, so its job is the worker's to add.
+    for (machine, name) in [(&agent, "agent"), (&client, "client")] {
+        machine.column(&format!("SELECT agent.listen('{name}')"));
+        let id = machine.number(&format!("SELECT agent.open('{name}', 'play', 'n-body', 'key')"));
+        machine.column(&format!(
+            "SELECT agent.submit_many('{name}', '{{{id},{id}}}', '{{1,2}}', '{{sroa,gvn}}')"
+        ));
+        let results = format!("SELECT count(profile) FROM agent.poll('{name}', 0)");
+        eventually("the steps are answered", || machine.number(&results) == 3);
+    }
+    for view in reader.column("SELECT 'agent.' || viewname FROM pg_views WHERE schemaname = 'agent'") {
+        for machine in [&agent, &reader] {
+            assert!(machine.ok(&format!("sql 'SELECT * FROM {view} LIMIT 1'")).stdout.lines().count() > 1);
+        }
+    }
+    // A worker's way to agents' episodes leads to no others.
+    let touched =
+        "WITH t AS (UPDATE store.agent_history SET detail = detail RETURNING 1) SELECT count(*) FROM t";
+    assert_eq!(worker.number(touched), reader.number("SELECT count(*) FROM episodes WHERE run = 'play'"));
+    client.ok("delete play");
 
     // A job that keeps failing is given back, parked, and taken up again.
     let owner = servers.login("mill", "owner");
@@ -95,13 +120,26 @@ fn each_role_is_refused_what_it_does_not_need() {
         "INSERT INTO store.job (run) VALUES (1)",
     ];
     let (steps, code) = ("SELECT FROM steps", "SELECT bitcode FROM store.content");
+    let (act, enqueue) = ("SELECT agent.listen('me')", "SELECT store.add_agent_jobs('{}')");
     for (role, statements) in [
-        ("reader", &[results, erase, start, import, publish, "UPDATE runs SET status = 'parked'"][..]),
-        ("client", &[results, publish, "DELETE FROM store.process"]),
-        ("coordinator", &[results, erase, start, import, steps, code, "SELECT FROM store.state"]),
+        ("agent", &[results, erase, start, import, publish, steps, code, enqueue, "SELECT FROM runs"][..]),
+        (
+            "reader",
+            &[results, erase, start, import, publish, act, enqueue, "UPDATE runs SET error = 'mine'"],
+        ),
+        ("client", &[results, publish, enqueue, "DELETE FROM store.process"]),
+        ("coordinator", &[results, erase, start, import, steps, code, act, "SELECT FROM store.state"]),
         (
             "worker",
-            &[erase, start, import, publish, "DELETE FROM store.state", "UPDATE store.state SET step = 0"],
+            &[
+                erase,
+                start,
+                import,
+                publish,
+                act,
+                "DELETE FROM store.state",
+                "UPDATE store.state SET step = 0",
+            ],
         ),
     ] {
         let machine = servers.login("mill", role);
@@ -130,14 +168,14 @@ fn roles_open_no_other_database() {
     servers.administer("CREATE DATABASE copy TEMPLATE mill");
     let copy = servers.machine(&format!("{}?dbname=copy", servers.superuser));
     copy.ok("migrate");
-    for login in ["mill_coordinator", "mill_worker", "mill_client", "mill_reader"] {
-        servers.machine(&servers.url(login, "mill")).ok("status");
+    for login in ["mill_coordinator", "mill_worker", "mill_client", "mill_reader", "mill_agent"] {
+        servers.machine(&servers.url(login, "mill")).ok("sql 'SELECT 1'");
         for database in ["other", "postgres", "copy"] {
             assert_refused(&servers.machine(&servers.url(login, database)), "SELECT FROM runs");
         }
         let open = format!(
             "SELECT count(*) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-             WHERE nspname IN ('public', 'store') AND relkind IN ('r', 'v')
+             WHERE nspname IN ('public', 'store', 'agent') AND relkind IN ('r', 'v')
                AND (has_any_column_privilege('{login}', c.oid, 'SELECT, INSERT, UPDATE')
                     OR has_table_privilege('{login}', c.oid, 'DELETE'))"
         );

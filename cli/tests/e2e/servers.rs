@@ -12,7 +12,7 @@ use crate::harness::{Background, Home};
 pub const DATABASE_URL: &str = "PHASEMILL_DATABASE_URL";
 pub const AMQP_URL: &str = "PHASEMILL_AMQP_URL";
 pub const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
-pub const ROLES: [&str; 5] = ["owner", "coordinator", "worker", "client", "reader"];
+pub const ROLES: [&str; 6] = ["owner", "coordinator", "worker", "client", "reader", "agent"];
 
 /// Waits for something that announces itself in no way.
 #[track_caller]
