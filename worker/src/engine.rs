@@ -185,7 +185,7 @@ impl Engine {
             Err(error) => Standing::NotRunnable(error.downcast::<Refusal>()?.0.replace('\0', "")),
         };
         // On a full disk, the verdict would be the disk's and not the program's.
-        Ok(crate::folder::require_room(limits.output_mib)?)
+        crate::folder::require_room(program.standing.obstacle().map_or(1, |_| limits.output_mib))
     }
 
     /// Evaluates `episodes`, and reports on every one.
@@ -271,7 +271,8 @@ impl Engine {
             .enumerate()
             .filter(|(place, _)| wanted[*place])
         {
-            let measure = Measure::plain([config.reward], config.measure.limits);
+            let setup = config.measure.setup.clone();
+            let measure = Measure { setup, ..Measure::plain([config.reward], config.measure.limits) };
             let replayed =
                 self.replay(program, vec![ReplayStep::Apply(action.clone())], measure, None).await?;
             measured[place] = replayed.and_then(|replayed| replayed.measurements).ok();

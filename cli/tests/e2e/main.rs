@@ -5,16 +5,21 @@
 
 mod harness;
 
+mod agents;
 mod bundled;
 mod cluster;
 mod commands;
+mod config;
+mod confinement;
 mod constprop;
 mod counts;
 mod deploy;
 mod docs;
 mod doctor;
+mod export;
 mod failures;
 mod fast_path;
+mod findings;
 mod flow_graphs;
 mod identity;
 mod import;
@@ -23,6 +28,7 @@ mod logs;
 mod manifest;
 mod monitor;
 mod opt;
+mod pipelines;
 mod probe;
 mod reuse;
 mod roles;
@@ -31,5 +37,6 @@ mod runtime;
 mod sandbox;
 mod servers;
 mod size;
+mod spaces;
 mod static_features;
 mod tls;

@@ -8,8 +8,11 @@ macro_rules! sql {
 }
 
 mod agents;
+mod arrival;
 mod delete;
+mod findings;
 mod jobs;
+mod marks;
 mod migrate;
 mod precedent;
 mod processes;
@@ -20,6 +23,8 @@ mod repair;
 mod rows;
 mod runs;
 mod sample;
+mod settings;
+mod snapshot;
 mod states;
 mod trouble;
 
@@ -27,7 +32,10 @@ use std::time::Duration;
 
 pub use agents::{Asked, NewJobs, Service};
 use anyhow::Context;
+pub use arrival::Arrival;
+pub use findings::{Example, Finding};
 pub use jobs::{Claim, Lease, Pending, Slice, Slot};
+pub use marks::{ImportNumber, Provenance};
 use phasemill_schema::Toolchain;
 pub use precedent::Precedent;
 pub use processes::{Capacity, ProcessId, Role};
@@ -36,6 +44,7 @@ pub use query::{Column, Piece};
 pub use record::{BaselineCosts, stored_bytes};
 pub use runs::{Best, NoSuchRun, Progress, RunKey};
 pub use sample::{Drawn, StoredEpisode};
+pub use snapshot::{Reader, RunEpisode, RunProgram, RunState, StoredRun};
 pub use sqlx::Error as DatabaseError;
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
 use sqlx::{ConnectOptions, Connection, PgPool};
@@ -69,6 +78,12 @@ impl Store {
             .await?;
         // The pool's pauses between tries grow to a fifth of this timeout.
         let pool = PgPoolOptions::new().max_connections(8).acquire_timeout(LEASE);
+        // A round trip is much of an agent's step, so a connection that has just been in use is not tested.
+        let pool = pool.test_before_acquire(false).before_acquire(|connection, seen| {
+            Box::pin(async move {
+                Ok(seen.idle_for < Duration::from_millis(100) || connection.ping().await.is_ok())
+            })
+        });
         Ok(Self { pool: pool.connect_lazy_with(options), toolchain })
     }
 
