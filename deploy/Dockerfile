@@ -29,12 +29,12 @@ WORKDIR /tmp
 # tini reaps the sandboxes of an engine that was killed.
 ENTRYPOINT ["tini", "--", "phasemill"]
 
-# For `run`, `corpus add` and `eval`, which compile programs.
+# For `run`, `corpus add` and `eval`, which compile programs, and for `findings reduce`.
 FROM runtime AS client
 # The headers of those libraries, such as "libgmp-dev libpng-dev".
 ARG CLIENT_PACKAGES=""
 RUN apt-get update \
- && apt-get install -y --no-install-recommends clang-22 ${CLIENT_PACKAGES} \
+ && apt-get install -y --no-install-recommends clang-22 llvm-22 ${CLIENT_PACKAGES} \
  && rm -rf /var/lib/apt/lists/*
 USER 10001:10001
 

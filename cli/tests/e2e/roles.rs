@@ -74,6 +74,10 @@ fn a_cluster_runs_under_its_roles() {
     reader.ok(&format!("show {}", reader.column("SELECT id FROM states LIMIT 1")[0]));
     reader.ok("wait first");
     reader.ok("export first --programs --ir -o out");
+    let import = format!("import '{}' --name imported", reader.path("out").display());
+    assert_contains(&client.error(&import), "permission denied");
+    owner.ok(&import);
+    reader.ok("findings");
     for (machine, role) in
         [(&coordinator, "coordinator"), (&worker, "worker"), (&client, "client"), (&reader, "reader")]
     {
