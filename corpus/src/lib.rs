@@ -9,6 +9,7 @@ mod files;
 mod find;
 mod libraries;
 mod manifest;
+mod marks;
 mod reach;
 
 use std::path::{Path, PathBuf};

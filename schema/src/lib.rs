@@ -9,6 +9,7 @@ pub mod features;
 pub mod id;
 pub mod job;
 pub mod observation;
+pub mod origin;
 pub mod outcome;
 pub mod pipeline;
 pub mod program;

@@ -5,7 +5,9 @@ mod corpus;
 pub mod doctor;
 mod dry_run;
 mod eval;
+pub mod export;
 pub mod findings;
+pub mod import;
 mod manage;
 mod run;
 mod serve;
@@ -41,6 +43,8 @@ pub async fn run(command: UserCommand, site: &mut Site) -> anyhow::Result<()> {
         UserCommand::Config(command) => interruptible(config::run(command, site)).await,
         UserCommand::Findings(findings) => interruptible(findings.run(site)).await,
         UserCommand::Corpus(command) => interruptible(corpus::run(command, site)).await,
+        UserCommand::Export(args) => interruptible(export::run(args, site)).await,
+        UserCommand::Import(args) => interruptible(import::run(args, site)).await,
         UserCommand::Up { local, workers } => serve::up(local, workers, site).await,
         UserCommand::Coordinator => serve::coordinator(site).await,
         UserCommand::Worker(workers) => serve::worker(workers, site).await,

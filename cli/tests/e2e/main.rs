@@ -16,6 +16,7 @@ mod counts;
 mod deploy;
 mod docs;
 mod doctor;
+mod export;
 mod failures;
 mod fast_path;
 mod findings;
