@@ -34,6 +34,11 @@ pub struct Cli {
 pub enum Command {
     #[command(flatten)]
     User(Box<UserCommand>),
+    /// Be clang-22, but give the sources that a recipe names their tuned passes: make CC='phasemill cc'
+    Cc,
+    /// The same for clang++-22
+    #[command(name = "c++")]
+    Cxx,
     #[command(hide = true, name = phasemill_worker::ENGINE_COMMAND)]
     Engine,
     #[command(hide = true)]
@@ -42,8 +47,12 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum UserCommand {
-    /// Evaluate episodes of random actions on programs, and store every step
+    /// Evaluate episodes of actions on programs, and store every step
     Run(RunArgs),
+    /// Search for passes that beat -Oz or -O3 on each program
+    Tune(crate::commands::tune::Args),
+    /// Pick the few sequences of a tuning that serve its programs best
+    Pick(crate::commands::tune::pick::Args),
     /// Apply passes to one program and measure the result; needs no server
     Eval(EvalArgs),
     /// Rebuild a stored state
@@ -136,9 +145,9 @@ pub struct RunArgs {
     /// The run's name [default: made from the time]
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     pub name: Option<String>,
-    /// Episodes for each program
-    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..=i64::from(MAX_EPISODES)))]
-    pub episodes: u32,
+    /// Episodes for each program [default: 100; for genetic, 1]
+    #[arg(long, value_parser = value_parser!(u32).range(1..=i64::from(MAX_EPISODES)))]
+    pub episodes: Option<u32>,
     /// Steps in each episode
     #[arg(long, default_value_t = 9, value_parser = value_parser!(u16).range(1..=i64::from(MAX_LENGTH)))]
     pub length: u16,
@@ -158,6 +167,8 @@ pub struct RunArgs {
     /// Evaluate a sample, and print the steps, CPU-hours and storage that the run would take
     #[arg(long, conflicts_with = "detach")]
     pub dry_run: bool,
+    #[command(flatten)]
+    pub policies: crate::policies::Policies,
     #[command(flatten)]
     pub measuring: Measuring,
     #[command(flatten)]

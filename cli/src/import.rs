@@ -3,11 +3,13 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use phasemill_corpus::{BUILTIN, Prepared, Source};
+use phasemill_corpus::{BUILTIN, Other, Prepared, Source};
 use phasemill_schema::config::Limits;
-use phasemill_services::store::{ImportNumber, Member, Provenance, Store};
+use phasemill_schema::program::{Draft, Inputs, Program};
+use phasemill_services::store::{ImportNumber, Member, OtherInput, Provenance, Store};
 use phasemill_worker::{Engine, Refusal};
 
 use crate::output::printable;
@@ -50,6 +52,27 @@ pub struct Imported {
 }
 
 impl Importer<'_> {
+    /// Finds out what `program` does on its other inputs. The inner error is the program's own fault.
+    async fn try_others(
+        &self,
+        engine: &mut Engine,
+        program: &Program,
+        others: Vec<Other>,
+    ) -> anyhow::Result<anyhow::Result<Vec<OtherInput>>> {
+        let mut tried = Vec::new();
+        for (number, Other { inputs, expected, held_out }) in (1..).zip(others) {
+            let inputs = Inputs { libraries: program.inputs.libraries.clone(), ..inputs };
+            let mut other = Program { inputs, ..program.clone() };
+            let draft = Draft { modules: Vec::new(), inputs: Inputs::default(), expected, obstacle: None };
+            engine.trial(&mut other, draft, self.limits, true).await?;
+            if let Some(reason) = other.standing.obstacle() {
+                return Ok(Err(anyhow::anyhow!("it does not run on [[input]] {number}: {reason}")));
+            }
+            tried.push(OtherInput { program: Arc::new(other), held_out });
+        }
+        Ok(Ok(tried))
+    }
+
     /// The inner error is the program's own fault.
     async fn import_one(
         &self,
@@ -57,7 +80,7 @@ impl Importer<'_> {
         source: &Source,
         import: ImportNumber,
     ) -> anyhow::Result<anyhow::Result<Member>> {
-        let Prepared { mut draft, license } = match source.prepare(&self.flags).await {
+        let Prepared { mut draft, license, others } = match source.prepare(&self.flags).await {
             Ok(prepared) => prepared,
             Err(error) => return Ok(Err(error)),
         };
@@ -71,6 +94,12 @@ impl Importer<'_> {
         if !(settled && self.reuse) {
             engine.trial(&mut program, draft, self.limits, self.patient).await?;
             self.store.add_program(&program).await?;
+        }
+        if let Some(others) = others.filter(|_| self.patient && program.standing.obstacle().is_none()) {
+            match self.try_others(engine, &program, others).await? {
+                Ok(inputs) => self.store.set_inputs(program.id, &inputs).await?,
+                Err(error) => return Ok(Err(error)),
+            }
         }
         self.store.mark_program(&source.name, program.id, &provenance).await?;
         let (ir_count, not_runnable) = (program.module.ir_count, program.standing.obstacle().cloned());

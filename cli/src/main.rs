@@ -7,11 +7,14 @@ mod logs;
 mod monitor;
 mod output;
 mod pipelines;
+mod policies;
 mod progress;
+mod recipe;
 mod site;
 mod stock;
 mod urls;
 mod workforce;
+mod wrapper;
 
 use std::process::ExitCode;
 
@@ -63,6 +66,7 @@ fn run(arguments: &ArgMatches, logs: &Logs) -> anyhow::Result<()> {
     let command = match read::<Cli>(arguments).command {
         Command::Engine => return phasemill_engine::serve(),
         Command::Keep { server, home } => return phasemill_services::private::keep(server, &home),
+        Command::Cc | Command::Cxx => anyhow::bail!("`cc` and `c++` have to be the first word"),
         Command::User(command) => *command,
     };
     logs.start()?;
@@ -77,6 +81,9 @@ fn run(arguments: &ArgMatches, logs: &Logs) -> anyhow::Result<()> {
 }
 
 fn main() -> ExitCode {
+    if let Some(code) = wrapper::run() {
+        return code;
+    }
     let arguments = arguments();
     let logs = read(&arguments);
     let Err(error) = run(&arguments, &logs) else { return ExitCode::SUCCESS };

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use crate::output::Table;
 
 /// Actions are stored by number, as `smallint`.
-const MAX_ACTIONS: usize = i16::MAX as usize;
+pub const MAX_ACTIONS: usize = i16::MAX as usize;
 
 #[derive(clap::Args)]
 pub struct Steps {

@@ -6,18 +6,30 @@
 use phasemill_schema::config::{Policy, RunConfig};
 use phasemill_schema::id::digest;
 use phasemill_schema::job::Episode;
+use phasemill_schema::search::Search;
 
+/// Those of a search have no actions yet, since a worker finds them.
 pub fn episodes(config: &RunConfig, program: &str, numbers: impl Iterator<Item = u32>) -> Vec<Episode> {
     let all = config.choices();
     let seed = digest([&config.seed.to_le_bytes(), program.as_bytes()]).to_le_bytes();
     let episode = |number: u32| {
+        match &config.search {
+            Some(Search::List(list)) => return Episode::from_start(number, list[number as usize].clone()),
+            Some(_) => return Episode::from_start(number, Vec::new()),
+            None => {}
+        }
         let mut choices = all.clone();
         let actions = (0..config.length).map(|step| {
             let pick =
                 digest([&seed[..], &number.to_le_bytes(), &step.to_le_bytes()]) % choices.len() as u128;
             match config.policy {
-                Policy::Random | Policy::Agent => choices[pick as usize],
                 Policy::NoRepeat => choices.remove(pick as usize),
+                // The episode's number is written with the actions as digits.
+                Policy::Exhaustive => {
+                    let later = (choices.len() as u32).pow((config.length - 1 - step).into());
+                    choices[(number / later) as usize % choices.len()]
+                }
+                _ => choices[pick as usize],
             }
         });
         Episode::from_start(number, actions.collect())
@@ -46,6 +58,8 @@ pub mod tests {
             reward: Observation::IrCount,
             measure: Measure::plain([Observation::IrCount], Default::default()),
             baselines: Default::default(),
+            search: None,
+            winners_only: false,
         }
     }
 
@@ -67,6 +81,13 @@ pub mod tests {
         }
         assert_eq!(counts[9], 0);
         assert_eq!(counts.iter().filter(|count| (880..1120).contains(*count)).count(), 33, "{counts:?}");
+    }
+
+    #[test]
+    fn exhaustive_has_every_sequence_once_in_order() {
+        let all = episodes(&config(Policy::Exhaustive, 2, 0), "a", 0..33 * 33);
+        assert!(all.windows(2).all(|pair| pair[0].actions < pair[1].actions));
+        assert!(all.iter().all(|episode| episode.actions.len() == 2 && !episode.actions.contains(&9)));
     }
 
     #[test]

@@ -43,7 +43,7 @@ impl Shape<'_> {
     /// Episodes for each job of one program. Jobs are of equal size, so that none is a small remainder.
     fn job_episodes(&self, program: &Slot) -> u32 {
         let (episodes, cores) = (self.config.episodes, self.cores as u32);
-        let steps = f64::from(episodes) * f64::from(self.config.length);
+        let steps = f64::from(episodes) * (f64::from(self.config.length) + self.config.evaluations() as f64);
         let work = steps * self.step_work(program);
         // Jobs differ in cost, so several cores end together only if each gets a few.
         let share =

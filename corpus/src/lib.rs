@@ -18,6 +18,7 @@ use anyhow::{Context, ensure};
 pub use files::read_text;
 pub use find::{BUILTIN, builtin, find, make_names_distinct};
 use manifest::Manifest;
+pub use manifest::Other;
 use phasemill_schema::program::{Draft, MAX_PROGRAM_BYTES};
 use reach::Reach;
 
@@ -55,6 +56,8 @@ fn folder_of(file: &Path) -> &Path {
 pub struct Prepared {
     pub draft: Draft,
     pub license: Option<String>,
+    /// The inputs that it has beside those of the draft. There is no list unless it has a manifest.
+    pub others: Option<Vec<Other>>,
 }
 
 impl Source {
@@ -68,6 +71,19 @@ impl Source {
             Origin::Builtin(_) => self.longer_names[0].clone(),
             Origin::File(place) | Origin::Manifest(place) => place.path.display().to_string(),
         }
+    }
+
+    /// Its C and C++ files, by paths that have no link in them.
+    pub fn compiled_files(&self) -> anyhow::Result<Vec<PathBuf>> {
+        let mut files = match &self.origin {
+            Origin::Builtin(_) => Vec::new(),
+            Origin::File(place) => vec![place.path.clone()],
+            Origin::Manifest(Place { path, .. }) => {
+                Manifest::read(path)?.sources.iter().map(|source| folder_of(path).join(source)).collect()
+            }
+        };
+        files.retain(|file| matches!(files::Kind::of(file), Some(files::Kind::Source(_))));
+        files.iter().map(|file| Ok(file.canonicalize()?)).collect()
     }
 
     /// `flags` are the user's own, for clang; `-l` flags among them name libraries.
@@ -117,12 +133,17 @@ impl Source {
             obstacle: obstacle.map(|error| format!("it cannot be linked: {error}")),
         };
         let parts = draft.modules.iter().map(|(_, module)| module).chain(draft.inputs.files.values());
-        let bytes: usize = parts.chain([&draft.inputs.stdin]).map(|part| part.len()).sum();
+        let others = manifest.folder.is_some().then(|| manifest.others(&mut reach)).transpose()?;
+        let more = others
+            .iter()
+            .flatten()
+            .flat_map(|other| other.inputs.files.values().chain([&other.inputs.stdin]));
+        let bytes: usize = parts.chain(more).chain([&draft.inputs.stdin]).map(|part| part.len()).sum();
         ensure!(
             bytes as u64 <= MAX_PROGRAM_BYTES,
             "its IR and inputs pass the limit of {} MiB",
             MAX_PROGRAM_BYTES >> 20
         );
-        Ok(Prepared { draft, license: manifest.license })
+        Ok(Prepared { draft, license: manifest.license, others })
     }
 }

@@ -36,6 +36,32 @@ pub struct Manifest {
     #[serde(deserialize_with = "path")]
     pub expected_output: Option<PathBuf>,
     pub exit_code: u8,
+    #[serde(alias = "inputs")]
+    pub input: Vec<Input>,
+}
+
+/// Another way to run the program.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Input {
+    #[serde(deserialize_with = "words", alias = "args")]
+    arguments: Vec<String>,
+    #[serde(deserialize_with = "path")]
+    stdin: Option<PathBuf>,
+    /// These come on top of the manifest's own.
+    #[serde(deserialize_with = "paths")]
+    data_files: Vec<PathBuf>,
+    #[serde(deserialize_with = "path")]
+    expected_output: Option<PathBuf>,
+    exit_code: u8,
+    held_out: bool,
+}
+
+/// An [`Input`] that has been read.
+pub struct Other {
+    pub inputs: Inputs,
+    pub expected: Expected,
+    pub held_out: bool,
 }
 
 /// A list of strings and whole numbers, or one string that is split as a shell would.
@@ -79,6 +105,23 @@ impl Manifest {
         );
         ensure!(!manifest.sources.is_empty(), "it names no `sources`");
         Ok(Self { folder: std::path::absolute(path)?.parent().map(Path::to_owned), ..manifest })
+    }
+
+    pub fn others(&self, reach: &mut Reach) -> anyhow::Result<Vec<Other>> {
+        let read = |(number, input): (u32, &Input)| {
+            let alone = Self {
+                folder: self.folder.clone(),
+                arguments: input.arguments.clone(),
+                stdin: input.stdin.clone(),
+                data_files: [&self.data_files[..], &input.data_files].concat(),
+                expected_output: input.expected_output.clone(),
+                exit_code: input.exit_code,
+                ..Self::default()
+            };
+            let (inputs, expected) = alone.inputs(reach).with_context(|| format!("[[input]] {number}"))?;
+            Ok(Other { inputs, expected, held_out: input.held_out })
+        };
+        (1..).zip(&self.input).map(read).collect()
     }
 
     pub fn inputs(&self, reach: &mut Reach) -> anyhow::Result<(Inputs, Expected)> {

@@ -10,7 +10,7 @@ use anyhow::ensure;
 use phasemill_schema::action::Action;
 use phasemill_schema::activity::{Attempt, Stage};
 use phasemill_schema::config::Measure;
-use phasemill_schema::engine::{Format, Replay, ReplayStep, Replayed};
+use phasemill_schema::engine::{Format, Replay, ReplayStep, Replayed, Route};
 use phasemill_schema::id::StateId;
 use phasemill_schema::job::{Episode, Stride};
 use phasemill_schema::observation::{Measurements, Observation};
@@ -134,14 +134,20 @@ impl Modules {
         watch: &Watch,
         actions: &[Action],
         episode: &Episode,
+        route: Route,
     ) -> anyhow::Result<Report> {
+        let is_measured = |step: u16| route != Route::Ends || usize::from(step) == episode.actions.len();
         let (mut report, mut trace) = (Report::default(), Trace::default());
         let mut walk = || {
             let mut state = self.catch_up(watch, actions, &episode.past)?;
-            report.states.insert(state.id, self.measure(watch, &state)?);
+            if is_measured(0) {
+                report.states.insert(state.id, self.measure(watch, &state)?);
+            }
             for (step, &number) in (1..).zip(&episode.actions) {
                 let (next, patches) = self.step(watch, &state, number, &actions[usize::from(number)])?;
-                report.states.insert(next.id, self.measure(watch, &next)?);
+                if is_measured(step) {
+                    report.states.insert(next.id, self.measure(watch, &next)?);
+                }
                 trace.patches.extend(patches.iter().map(|patch| (step, patch.clone())));
                 trace.states.push(next.id);
                 state = next;

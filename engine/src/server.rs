@@ -83,7 +83,7 @@ impl Server {
                 }
                 session.functions.take_if(|functions| functions.as_ref().is_some_and(Functions::is_spent));
             }
-            Route::Modules => {
+            Route::Modules | Route::Ends => {
                 let modules = match &mut session.modules {
                     Some(modules) => modules,
                     vacant => {
@@ -91,10 +91,8 @@ impl Server {
                     }
                 };
                 for episode in &episodes {
-                    send(
-                        &self.output,
-                        &Response::Partial(modules.episode(&self.watch, &session.actions, episode)?),
-                    )?;
+                    let report = modules.episode(&self.watch, &session.actions, episode, route)?;
+                    send(&self.output, &Response::Partial(report))?;
                 }
             }
         }

@@ -125,7 +125,10 @@ impl Card<'_> {
         if options.format == Format::Minari {
             writeln!(f, include_str!("../card/minari.md"), train = dataset_id(Split::Train))?;
         } else {
-            writeln!(f, include_str!("../card/tables.md"))?;
+            match options.best {
+                true => writeln!(f, "{}", crate::best::describe(self.config))?,
+                false => writeln!(f, include_str!("../card/tables.md"))?,
+            }
             for (table, columns) in self.schemas {
                 let names: Vec<_> = columns.iter().map(|(name, _)| format!("`{name}`")).collect();
                 writeln!(f, "- **{table}**: {}", names.join(", "))?;
@@ -181,7 +184,14 @@ impl Display for Card<'_> {
             "Episodes of LLVM passes, evaluated by Phasemill with LLVM {llvm_version} (`{toolchain}`)."
         )?;
         writeln!(f, "The policy is `{}`, and the cost is `{}`.", self.config.policy, self.config.reward)?;
-        writeln!(f, "A step's reward is the fall in cost, as a share of the program's cost at the start.\n")?;
+        let has_steps = !self.manifest.options.best;
+        if has_steps {
+            writeln!(
+                f,
+                "A step's reward is the fall in cost, as a share of the program's cost at the start."
+            )?;
+        }
+        writeln!(f)?;
         if status != "finished" {
             writeln!(
                 f,
@@ -189,7 +199,9 @@ impl Display for Card<'_> {
             )?;
         }
         self.contents(f)?;
-        self.features(f)?;
+        if has_steps {
+            self.features(f)?;
+        }
 
         writeln!(f, "\n## Licences\n\nAs the programs state them.\n\n| licence | programs |\n|---|--:|")?;
         for (license, count) in self.licenses() {

@@ -30,7 +30,7 @@ pub struct Folder {
 fn entries(format: Format) -> Vec<String> {
     let data = match format {
         Format::Minari => Split::ALL.map(minari::dataset_id).to_vec(),
-        _ => Table::ALL.map(|table| table.to_string()).to_vec(),
+        _ => Table::ALL.iter().chain([&Table::Best]).map(Table::to_string).collect(),
     };
     data.into_iter().chain([card::FILE_NAME, manifest::FILE_NAME].map(String::from)).collect()
 }

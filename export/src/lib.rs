@@ -3,6 +3,7 @@
 //! `tables` defines each row once. The formats only encode rows, and an import checks what it reads by
 //! making the same rows again. Memory grows with the number of programs, but not with that of steps.
 
+mod best;
 mod card;
 mod cell;
 mod folder;
@@ -23,6 +24,6 @@ mod write;
 pub use import::{Import, Imported};
 pub use manifest::{Format, Options};
 pub use observed::CACHE_MIB;
-pub use split::{Grouping, Shares, Split};
+pub use split::{Grouping, Shares, Split, tests};
 pub use text::Guard;
 pub use write::{Export, Tally, Target};

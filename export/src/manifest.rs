@@ -36,6 +36,8 @@ pub struct Options {
     pub observation: BTreeSet<Observation>,
     pub ir: bool,
     pub programs: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub best: bool,
     pub failure_reward: Option<f64>,
     pub split: Shares,
     pub split_by: Grouping,

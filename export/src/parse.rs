@@ -192,7 +192,10 @@ pub fn episode(
         patches.map(|((step, function), Bytes(bytes))| (step, Patch { function, bytes: bytes.into() }));
     let trace = Trace { states, failure, patches: patches.collect() };
     let episode = Episode::from_start(record.get("episode")?, actions);
-    let given = steps.iter().filter(|_| config.policy == Policy::Agent).map(|step| step.get("probability"));
+    let given = steps
+        .iter()
+        .filter(|_| !matches!(config.policy, Policy::Random | Policy::NoRepeat))
+        .map(|step| step.get("probability"));
     let probabilities: Vec<_> = given.collect::<anyhow::Result<_>>()?;
     ensure!(probabilities.iter().all(|probability| *probability <= Some(1.0)), "a probability is above 1");
     Ok((RunEpisode { position: program.position, episode, trace, costs, probabilities }, steps))

@@ -8,6 +8,7 @@ use std::str::FromStr;
 use petgraph::unionfind::UnionFind;
 use phasemill_schema::id::{ProgramId, digest};
 use phasemill_schema::origin::{Mark, MarkKind};
+use phasemill_services::store::{Member, Store};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
@@ -87,6 +88,22 @@ pub fn origins<Age: Copy + Ord>(
         oldest[*set] = oldest[*set].min(oldest[place]);
     }
     by_program.into_iter().map(|(program, place)| (program, oldest[sets[place]].1.digest)).collect()
+}
+
+/// For each of `programs`, whether an export would put it in the test split.
+pub async fn tests(
+    store: &Store,
+    programs: &[Member],
+    shares: Shares,
+    by: Grouping,
+) -> anyhow::Result<Vec<bool>> {
+    let ids: Vec<_> = programs.iter().map(|program| program.id).collect();
+    let origins = origins(&store.marks(&ids).await?, by);
+    // A program with no known origin is kept to itself, which is the safe side.
+    Ok(ids
+        .iter()
+        .map(|id| origins.get(id).is_none_or(|origin| shares.split(*origin) == Split::Test))
+        .collect())
 }
 
 #[cfg(test)]

@@ -25,9 +25,12 @@ pub enum Table {
     States,
     Episodes,
     Programs,
+    /// The one table of an export of winners.
+    Best,
 }
 
 impl Table {
+    /// Those of an export of episodes.
     pub const ALL: [Self; 4] = [Self::Steps, Self::States, Self::Episodes, Self::Programs];
 }
 
@@ -235,7 +238,7 @@ impl<'a> Rows<'a> {
                 probability: match self.config.policy {
                     Policy::Random => Some(1.0 / self.choices as f64),
                     Policy::NoRepeat => Some(1.0 / (self.choices - taken) as f64),
-                    Policy::Agent => stored.probabilities.get(taken).copied().flatten(),
+                    _ => stored.probabilities.get(taken).copied().flatten(),
                 },
                 reward: after.map_or(self.options.failure_reward, reward),
                 status: if after.is_some() { "ok" } else { status(stored) },

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::pin::pin;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use futures::stream::{BoxStream, Peekable};
 use futures::{Stream, StreamExt, TryStreamExt};
 use phasemill_schema::config::RunConfig;
@@ -15,6 +15,7 @@ use phasemill_services::store::{Reader, RunEpisode, RunProgram, RunState, Store,
 use phasemill_worker::Engine;
 use rustc_hash::FxHashMap;
 
+use crate::best;
 use crate::card::{self, Card};
 use crate::folder::Folder;
 use crate::ir::Rebuilder;
@@ -97,7 +98,9 @@ impl Lineage {
     async fn read(reader: &mut Reader, programs: &[RunProgram], options: &Options) -> anyhow::Result<Self> {
         let mut own = FxHashMap::<_, Vec<_>>::default();
         let mut marks = Vec::new();
-        for (program, mark, import) in reader.marks().await? {
+        for (program, mark, import) in
+            reader.marks(&Vec::from_iter(programs.iter().map(|program| program.id))).await?
+        {
             own.entry(program).or_default().push(mark);
             marks.push((program, mark, Ok(import)));
         }
@@ -147,6 +150,37 @@ impl Walk<'_> {
             batch.push(episode);
         }
         Ok(batch)
+    }
+
+    /// Writes those of `programs` that have been tuned, each rebuilt by an engine of its own.
+    async fn winners(
+        &mut self,
+        config: &RunConfig,
+        options: &Options,
+        programs: &[RunProgram],
+        engines: &mut [Engine],
+    ) -> anyhow::Result<()> {
+        let mut rebuilds = Vec::new();
+        for (program, engine) in programs.iter().zip(engines) {
+            let Some(tuned) = self.reader.tuned(program.position).await? else { continue };
+            let (content, _) = self.reader.content(program.id).await?;
+            rebuilds.push(async move {
+                let ir = best::before_and_after(engine, config, content, &tuned).await;
+                anyhow::Ok((program, tuned, ir.with_context(|| format!("exporting {}", program.name))?))
+            });
+        }
+        for (program, tuned, ir) in futures::future::try_join_all(rebuilds).await? {
+            let origin = self.lineage.origins[&program.id];
+            let split = options.split.split(origin);
+            let tally = &mut self.tallies[split as usize];
+            tally.programs += 1;
+            tally.episodes += u64::from(tuned.best.is_some());
+            tally.steps += tuned.actions.len() as u64;
+            if let Sink::Tables(shards) = self.sink {
+                shards.write(Table::Best, split, &best::row(config, (program, origin), &tuned, &ir))?;
+            }
+        }
+        Ok(())
     }
 
     async fn program(
@@ -207,10 +241,28 @@ impl<'a> Export<'a> {
         let (run, readers) = store.snapshot(run).await?;
         ensure!(run.status != "deleting", "the run `{}` is being deleted", run.name);
         let config: RunConfig = serde_json::from_value(run.config.clone())?;
+        match (options.best, config.tuning()) {
+            (true, None) => bail!("--best needs a run of `phasemill tune`"),
+            (false, Some(_)) => {
+                bail!("a run of `phasemill tune` has no episodes; --best exports its winners")
+            }
+            _ => ensure!(!options.best || options.format != Format::Minari, "--best has no Minari form"),
+        }
         options.observation = observed::choose(&options.observation, &config, options.format)?;
         let (theirs, ours) = (&run.toolchain, store.toolchain().to_string());
-        ensure!(!options.ir || *theirs == ours, "--ir needs the run's {theirs}, and this is {ours}");
+        let option = if options.best { "--best" } else { "--ir" };
+        let needs_ours = options.ir || options.best;
+        ensure!(!needs_ours || *theirs == ours, "{option} needs the run's {theirs}, and this is {ours}");
         Ok(Self { store, run, config, options, readers })
+    }
+
+    /// What [`Self::write`] counts its progress in, and how many there are.
+    pub fn size(&self) -> (&'static str, u64) {
+        if self.options.best {
+            ("programs", self.run.programs as u64)
+        } else {
+            ("steps", self.run.steps as u64)
+        }
     }
 
     fn manifest(&self) -> Manifest {
@@ -237,7 +289,7 @@ impl<'a> Export<'a> {
         }
     }
 
-    /// Returns what each split holds. `advance` is told of steps as they are written.
+    /// Returns what each split holds. `advance` is told of what has been written.
     pub async fn write(
         self,
         target: Target<'_>,
@@ -264,12 +316,30 @@ impl<'a> Export<'a> {
             kept_bytes: target.kept_bytes,
             tallies: Default::default(),
         };
-        for program in &programs {
+        // A test program that has lent its winner has leaked into the others' rows.
+        for position in walk.reader.lenders().await? {
+            let program = &programs[position as usize];
+            ensure!(
+                options.split.split(walk.lineage.origins[&program.id]) != Split::Test,
+                "{} would be in the test split, but its winner was tried on other programs; give the --split and \
+                 --split-by that the run had",
+                program.name
+            );
+        }
+        for programs in programs.chunks(engines.len()).filter(|_| options.best) {
+            walk.winners(&config, &options, programs, engines).await?;
+            advance(programs.len() as u64);
+        }
+        for program in programs.iter().filter(|_| !options.best) {
             let written = walk.program(Rows::new(&config, &options, program), engines, &advance).await;
             written.with_context(|| format!("exporting {}", program.name))?;
         }
         let tallies = { walk }.tallies;
-        ensure!(tallies.iter().any(|tally| tally.steps > 0), "the run `{}` has no step yet", run.name);
+        let (has_any, what) = match options.best {
+            true => (tallies.iter().any(|tally| tally.programs > 0), "winner"),
+            false => (tallies.iter().any(|tally| tally.steps > 0), "step"),
+        };
+        ensure!(has_any, "the run `{}` has no {what} yet", run.name);
 
         let mut schemas = Default::default();
         match sink {

@@ -9,6 +9,7 @@ use crate::TARGET_CPU;
 use crate::action::{Action, ActionError, Baselines, Space, TARGETING};
 use crate::observation::Observation;
 use crate::pipeline::{Form, Pass};
+use crate::search::{Search, Tuning};
 
 /// The most steps in an episode.
 pub const MAX_LENGTH: u16 = 10_000;
@@ -28,6 +29,11 @@ pub struct RunConfig {
     pub reward: Observation,
     pub measure: Measure,
     pub baselines: Baselines,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub search: Option<Search>,
+    /// Whether a search stores only its winner, and the evaluations that failed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub winners_only: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumString, VariantNames)]
@@ -40,6 +46,18 @@ pub enum Policy {
     NoRepeat,
     /// Clients open episodes and choose their actions, through SQL.
     Agent,
+    /// Each episode is one of the sequences that the user gave.
+    List,
+    /// There is an episode for every sequence of the run's length.
+    Exhaustive,
+    /// Each step takes the action that lowers the cost the most, until none does.
+    Greedy,
+    /// Each step takes the action with the lowest cost, or by some chance any action.
+    EpsilonGreedy,
+    Beam,
+    Genetic,
+    /// The search of `phasemill tune`. It stores evaluations and winners, and no episodes.
+    Tune,
 }
 
 /// How states are reached and measured.
@@ -134,6 +152,28 @@ impl RunConfig {
     pub fn choices(&self) -> Vec<u16> {
         let numbered = (0..).zip(&self.space.actions);
         numbered.filter(|(_, action)| !self.without.contains(&action.name)).map(|(index, _)| index).collect()
+    }
+
+    /// The search that workers make for each episode, if its actions are not known beforehand.
+    pub fn searching(&self) -> Option<&Search> {
+        self.search.as_ref().filter(|search| !matches!(search, Search::List(_)))
+    }
+
+    pub fn tuning(&self) -> Option<&Tuning> {
+        if let Some(Search::Tune(tuning)) = &self.search { Some(tuning) } else { None }
+    }
+
+    /// The most evaluations that finding one episode takes, where no budget decides that.
+    pub fn evaluations(&self) -> u64 {
+        let sweeps = || self.choices().len() as u64 * u64::from(self.length);
+        match self.search {
+            Some(Search::Greedy { .. }) => sweeps(),
+            Some(Search::Beam { width }) => sweeps() * u64::from(width),
+            Some(Search::Genetic { population, generations }) => {
+                u64::from(population) * u64::from(generations)
+            }
+            _ => 0,
+        }
     }
 
     pub fn check(&self) -> Result<(), ConfigError> {

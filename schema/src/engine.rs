@@ -67,6 +67,8 @@ pub enum Route {
     Functions,
     /// The reference path. It reports every episode.
     Modules,
+    /// The same, but it measures only the state at which each episode ends.
+    Ends,
 }
 
 /// One sequence of steps, of which only the last state is measured.

@@ -13,6 +13,7 @@ pub mod origin;
 pub mod outcome;
 pub mod pipeline;
 pub mod program;
+pub mod search;
 pub mod wire;
 
 /// Raised whenever a change to state ids, our own actions, an observation, the cost model or the sandbox

@@ -1,4 +1,4 @@
-SELECT key, name, runs.status, r.config, r.llvm_version, toolchain, r.steps_done AS steps,
+SELECT key, name, runs.status, r.config, r.llvm_version, toolchain, r.programs, r.steps_done AS steps,
        to_json(r.created_at) #>> '{}' AS created_at, to_json(r.finished_at) #>> '{}' AS finished_at
 FROM store.run r
 JOIN runs USING (name)

@@ -1,6 +1,10 @@
--- An episode that failed so, preferring runs that this binary can replay, and then small programs.
-SELECT p.content, r.config, r.toolchain, e.actions, e.detail
-FROM store.episode e
+-- An episode or an evaluation that failed so, preferring runs that this binary can replay, and then small programs.
+SELECT p.content, r.config, r.toolchain, e.actions, e.detail, e.observation
+FROM (
+    SELECT run, position, actions, failure, detail, NULL AS observation FROM store.episode
+    UNION ALL
+    SELECT run, position, actions, failure, detail, observation FROM store.evaluation
+) AS e
 JOIN store.run_program p USING (run, position)
 JOIN store.run r ON r.key = e.run
 JOIN store.content c ON c.id = p.content

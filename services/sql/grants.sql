@@ -59,6 +59,14 @@ FROM (VALUES
     ('reader client', 'SELECT', 'configs store.config', NULL),
     ('client', 'INSERT', 'store.config', 'version settings edits'),
 
+    -- Searches. The worker that ends the first round of a tuning begins the second.
+    ('reader client', 'SELECT', 'evaluations best shared store.evaluation store.winner store.shared', NULL),
+    ('client', 'DELETE', 'store.evaluation store.winner store.shared', NULL),
+    ('client', 'SELECT INSERT DELETE', 'store.input', NULL),
+    ('worker', 'SELECT', 'store.input', NULL),
+    ('worker', 'SELECT INSERT', 'store.evaluation store.winner store.shared', NULL),
+    ('worker', 'UPDATE', 'store.lease', 'next_position next_episode'),
+
     ('coordinator worker', 'SELECT', 'store.run_program store.job store.lease', NULL),
     ('coordinator worker', 'INSERT DELETE', 'store.process', NULL),
     ('coordinator worker', 'UPDATE', 'store.process', 'alive_until'),

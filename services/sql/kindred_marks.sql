@@ -1,7 +1,7 @@
--- The marks of a run's programs, and of every program that marks lead to from them. Each program and each
+-- The marks of some programs, and of every program that marks lead to from them. Each program and each
 -- mark is visited once, however many share it.
 WITH RECURSIVE reached (id, is_content) AS (
-    SELECT content, true FROM store.run_program WHERE run = $1
+    SELECT unnest($1::uuid[]), true
     UNION
     SELECT next.*
     FROM reached, LATERAL (

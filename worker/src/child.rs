@@ -46,6 +46,16 @@ pub struct Child {
 struct Gauge {
     process: procfs::process::Process,
     activity: File,
+    /// The most CPU seconds that it has been seen to have used.
+    seen: f64,
+}
+
+/// The CPU time of a process and of all below it, living or not.
+fn ticks(process: &procfs::process::Process) -> u64 {
+    let own = process.stat().map_or(0, |stat| stat.utime + stat.stime + (stat.cutime + stat.cstime) as u64);
+    let children = process.task_main_thread().and_then(|thread| thread.children()).unwrap_or_default();
+    let children = children.into_iter().flat_map(|id| procfs::process::Process::new(id as i32));
+    own + children.map(|child| ticks(&child)).sum::<u64>()
 }
 
 impl Gauge {
@@ -65,11 +75,12 @@ impl Gauge {
     }
 
     /// Returns when one attempt has passed a limit.
-    async fn patrol(&self, limits: &Limits) -> anyhow::Result<Death> {
+    async fn patrol(&mut self, limits: &Limits) -> anyhow::Result<Death> {
         let mut begun = None;
         loop {
             tokio::time::sleep(PATROL).await;
             let (activity, (seconds, mib)) = (self.activity()?, self.usage());
+            self.seen = self.seen.max(seconds);
             begun.take_if(|(sequence, _)| *sequence != activity.sequence);
             let (_, since) = *begun.get_or_insert((activity.sequence, seconds));
             let attempt = activity.attempt();
@@ -119,12 +130,19 @@ impl Child {
             )
             .ok();
         }
-        let gauge = Gauge { process: procfs::process::Process::new(id as i32)?, activity };
+        let gauge = Gauge { process: procfs::process::Process::new(id as i32)?, activity, seen: 0.0 };
         Ok(Self { process, input, output: BufReader::new(output), gauge, folder })
     }
 
     pub fn resident_mib(&self) -> u64 {
         self.gauge.usage().1
+    }
+
+    /// With that of the programs that it has run. After a death, it is what was last seen.
+    pub fn cpu_seconds(&mut self) -> f64 {
+        let now = ticks(&self.gauge.process) as f64 / procfs::ticks_per_second() as f64;
+        self.gauge.seen = self.gauge.seen.max(now);
+        self.gauge.seen
     }
 
     /// Lets it end by itself, so that it collects its own children and their CPU time is counted.

@@ -32,6 +32,8 @@ pub struct Engine {
     /// The programs that the child has, the last used first.
     open: Vec<(Slot, Arc<Program>)>,
     role: Role,
+    /// The CPU seconds of the children that have gone.
+    spent: f64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -76,6 +78,16 @@ impl Engine {
         Self { role: Role::Background, ..Self::default() }
     }
 
+    /// Another engine, with the same priority.
+    pub(crate) fn sibling(&self) -> Self {
+        Self { role: self.role, ..Self::default() }
+    }
+
+    /// What all its children have used, with the programs that they ran.
+    pub(crate) fn cpu_seconds(&mut self) -> f64 {
+        self.spent + self.child.as_mut().map_or(0.0, Child::cpu_seconds)
+    }
+
     /// How many programs it keeps open.
     pub(crate) fn capacity(&self) -> usize {
         if self.role == Role::Agents { AGENTS_PROGRAMS } else { 1 }
@@ -83,6 +95,7 @@ impl Engine {
 
     pub async fn stop(&mut self) {
         self.open.clear();
+        self.spent = self.cpu_seconds();
         if let Some(child) = self.child.take() {
             child.stop().await;
         }
@@ -115,7 +128,10 @@ impl Engine {
                         response => Ok(Ok(response)),
                     };
                 }
-                Err(death) => return Ok(Err(death)),
+                Err(death) => {
+                    self.spent += child.cpu_seconds();
+                    return Ok(Err(death));
+                }
             }
         }
     }
@@ -196,6 +212,29 @@ impl Engine {
         measure: &Measure,
         episodes: &[Episode],
     ) -> anyhow::Result<Report> {
+        self.evaluate_by(Route::Modules, program, actions, measure, episodes).await
+    }
+
+    /// Evaluates `episode` on whole modules, and measures only the state at which it ends.
+    pub(crate) async fn evaluate_end(
+        &mut self,
+        program: &Arc<Program>,
+        actions: &[Action],
+        measure: &Measure,
+        episode: &Episode,
+    ) -> anyhow::Result<Report> {
+        self.evaluate_by(Route::Ends, program, actions, measure, std::slice::from_ref(episode)).await
+    }
+
+    /// `route` takes what the fast path does not.
+    async fn evaluate_by(
+        &mut self,
+        route: Route,
+        program: &Arc<Program>,
+        actions: &[Action],
+        measure: &Measure,
+        episodes: &[Episode],
+    ) -> anyhow::Result<Report> {
         let stepwise = self.role == Role::Agents;
         let request = |slot, route, episodes: &[Episode], fatal: &Fatal| {
             let (actions, episodes, measure, fatal) =
@@ -203,7 +242,7 @@ impl Engine {
             Request::Evaluate(slot, Evaluation { route, actions, episodes, stepwise, measure, fatal })
         };
         let mut report = Report::default();
-        let mut quick = if measure.reuse { episodes.to_vec() } else { Vec::new() };
+        let mut quick = if measure.reuse && route != Route::Ends { episodes.to_vec() } else { Vec::new() };
         while !quick.is_empty() {
             let slot = self.open(program, &measure.limits).await?;
             match self
@@ -227,9 +266,8 @@ impl Engine {
         while !slow.is_empty() {
             let slot = self.open(program, &measure.limits).await?;
             let mut round = Report::default();
-            let answer = self
-                .ask(&request(slot, Route::Modules, &slow, &suspects.fatal), &measure.limits, &mut round)
-                .await?;
+            let answer =
+                self.ask(&request(slot, route, &slow, &suspects.fatal), &measure.limits, &mut round).await?;
             answer.err().map_or(Ok(()), |death| suspects.note(death))?;
             // The episode that was under way comes first next time, so it meets a process that is new.
             slow.sort_by_key(|episode| round.traces.contains_key(&episode.number));

@@ -9,6 +9,7 @@ mod folder;
 mod host;
 mod lanes;
 mod probe;
+mod search;
 mod walk;
 
 use std::sync::Arc;
@@ -156,9 +157,10 @@ impl Worker {
             false => (Some(self.floor.read().await), None),
         };
         let began = Instant::now();
-        let steps = match claim.is_for_agents() {
-            true => self.step(core, claim).await?,
-            false => self.evaluate(core, claim, job).await?,
+        let steps = match claim.config.tuning() {
+            _ if claim.is_for_agents() => self.step(core, claim).await?,
+            Some(tuning) => self.tune(core, claim, tuning).await?,
+            None => self.evaluate(core, claim, job).await?,
         };
         let Some(steps) = steps else { return Ok(false) };
         counter!("phasemill_steps_total").increment(steps);
@@ -175,16 +177,16 @@ impl Worker {
             Refusal("the message does not match its job".to_owned())
         );
 
-        let Precedent { mut report, baselines: known, start_nanoseconds } = match config.measure.reuse {
-            true => persistently(async || self.store.precedent(claim, &job.episodes).await).await?,
-            false => Precedent::default(),
-        };
-        let new: Vec<_> = job
-            .episodes
-            .iter()
-            .filter(|episode| !report.traces.contains_key(&episode.number))
-            .cloned()
-            .collect();
+        let (mut episodes, mut searched, mut precedent) =
+            (job.episodes.clone(), Vec::new(), Precedent::default());
+        if let Some(search) = config.searching() {
+            searched = self.search(core, claim, search, &mut episodes).await?;
+        } else if config.measure.reuse {
+            precedent = persistently(async || self.store.precedent(claim, &episodes).await).await?;
+        }
+        let Precedent { mut report, baselines: known, start_nanoseconds } = precedent;
+        let new: Vec<_> =
+            episodes.iter().filter(|episode| !report.traces.contains_key(&episode.number)).cloned().collect();
         // The first and the last job of a program each measure one baseline.
         let ranks = claim.job.ranks();
         let wanted = [ranks.start == 0, ranks.end == config.episodes].map(|wanted| wanted && known.is_none());
@@ -207,7 +209,10 @@ impl Worker {
         }
         let measured = self.conclude(claim, &mut report, wanted, &mut baselines, start_nanoseconds).await?;
         let (baselines, spent) = (known.unwrap_or(measured), began.elapsed());
-        persistently(async || self.store.record(claim, &job.episodes, &report, baselines, spent).await).await
+        persistently(async || {
+            self.store.record(claim, (&episodes, &searched), &report, baselines, spent).await
+        })
+        .await
     }
 
     /// Makes a report and the `baselines` that were `wanted` ready to be stored, and returns the latter's costs.

@@ -98,6 +98,11 @@ async fn read(texts: &[String], space: &Space, engine: &mut Engine) -> anyhow::R
 }
 
 impl Editing {
+    /// Adds an edit that the user's own can override.
+    pub fn begin_with(&mut self, edit: String) {
+        self.edit.insert(0, edit);
+    }
+
     /// Without `--config`, it starts from `usual`. Version 0 needs no server.
     pub async fn settings(
         &self,
@@ -145,8 +150,13 @@ pub async fn derive(
     let lanes = engines.0.iter_mut().map(|engine| async {
         let mut derived = Vec::new();
         while let Some(source) = { queue.borrow_mut().next() } {
-            match start(&Arc::new(store.program(source.id).await?), measure, engine).await? {
-                Ok(module) => derived.push(store.derive(source, &module).await?),
+            let program = Arc::new(store.program(source.id).await?);
+            match start(&program, measure, engine).await? {
+                Ok(module) => {
+                    let member = store.derive(source, &module).await?;
+                    store.copy_inputs(&program, member.id).await?;
+                    derived.push(member);
+                }
                 Err(failure) => {
                     bar.note(&printable(&format!("`before` fails on {}: {failure}", source.name)))
                 }

@@ -31,6 +31,9 @@ pub struct Args {
     /// Rebuild the IR before and after each step
     #[arg(long)]
     ir: bool,
+    /// For a run of `tune`: one row for each program, with its winner, the costs, and the IR before and after
+    #[arg(long, conflicts_with_all = ["observation", "programs", "failure_reward"])]
+    best: bool,
     /// Carry the programs and their inputs, so that `phasemill import` can read the export
     #[arg(long)]
     programs: bool,
@@ -61,9 +64,10 @@ fn finite(text: &str) -> Result<f64, &'static str> {
 }
 
 pub async fn run(args: Args, site: &mut Site) -> anyhow::Result<()> {
-    let Args { format, ir, programs, failure_reward, split, split_by, overwrite, shard_rows, .. } = args;
+    let Args { format, ir, programs, best, failure_reward, split, split_by, overwrite, shard_rows, .. } =
+        args;
     let observation = args.observation.into_iter().collect();
-    let options = Options { format, observation, ir, programs, failure_reward, split, split_by };
+    let options = Options { format, observation, ir, programs, best, failure_reward, split, split_by };
     let store = site.store().await?;
     let export = Export::begin(&store, &args.run, options).await?;
     let status = export.run.status.clone();
@@ -71,14 +75,15 @@ pub async fn run(args: Args, site: &mut Site) -> anyhow::Result<()> {
     let guard: Guard = if args.raw { |text| text.into() } else { inert };
     let kept_bytes = usize::from(args.cache_mib) << 20;
     let target = Target { folder: &args.output, overwrite, shard_rows, guard, kept_bytes };
-    let bar = Bar::new("exporting", "steps", export.run.steps as u64);
+    let (unit, size) = export.size();
+    let bar = Bar::new("exporting", unit, size);
     let mut engines = Engines::new(args.workers.count());
     let tallies = export.write(target, &mut engines.0, |steps| bar.advance(steps)).await?;
     engines.stop().await;
     drop(bar);
 
-    let steps = HumanCount(tallies.iter().map(|tally| tally.steps).sum());
-    eprintln!("{}", printable(&format!("Wrote {steps} steps to {}", args.output.display())));
+    let count = HumanCount(tallies.iter().map(|tally| if best { tally.programs } else { tally.steps }).sum());
+    eprintln!("{}", printable(&format!("Wrote {count} {unit} to {}", args.output.display())));
     if status != "finished" {
         eprintln!("The run is {status}, so the export has only the episodes that were stored when it began");
     }

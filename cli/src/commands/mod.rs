@@ -12,7 +12,9 @@ mod manage;
 mod run;
 mod serve;
 mod summary;
+pub mod tune;
 mod verify;
+mod verify_evaluations;
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -33,6 +35,8 @@ const STATUS: &str = "SELECT name, status, programs, episodes_done, episodes, st
 pub async fn run(command: UserCommand, site: &mut Site) -> anyhow::Result<()> {
     match command {
         UserCommand::Run(args) => run::run(args, site).await,
+        UserCommand::Tune(args) => tune::run(args, site).await,
+        UserCommand::Pick(args) => tune::pick::run(args, site).await,
         UserCommand::Wait(args) => run::wait(args, site, false).await,
         UserCommand::Resume(args) => run::wait(args, site, true).await,
         UserCommand::Cancel { run } => manage::cancel(&run, site).await,

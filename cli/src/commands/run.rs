@@ -1,15 +1,17 @@
 //! `run`, `wait` and `resume`.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail, ensure};
 use phasemill_schema::action::Baselines;
 use phasemill_schema::config::{Policy, RunConfig};
 use phasemill_services::private::Server;
-use phasemill_services::store::{NoSuchRun, ProcessId, Progress, Store, is_passing};
+use phasemill_services::store::{Member, NoSuchRun, ProcessId, Progress, Store, is_passing};
+use phasemill_worker::Engine;
 
 use super::config::{Version, derive};
-use super::{dry_run, require_runnable, summary};
+use super::{dry_run, require_runnable, summary, tune};
 use crate::args::{RunArgs, WaitArgs, Workers};
 use crate::import::{Imported, Importer};
 use crate::output::print_line;
@@ -27,79 +29,132 @@ struct Own {
     workers: (Workers, Engines),
 }
 
+/// How a run is started.
+pub struct Launch<'a> {
+    pub name: Option<&'a str>,
+    pub detach: bool,
+    pub workers: Workers,
+}
+
+/// A run that has finished, and what this command saw of it.
+pub struct Ended {
+    pub last: Progress,
+    steps: i64,
+    elapsed: Duration,
+}
+
+impl Launch<'_> {
+    /// Checks all else that can be checked before the run exists, and imports its programs.
+    pub async fn import(
+        &self,
+        programs: &[PathBuf],
+        flags: Vec<String>,
+        config: &RunConfig,
+        site: &mut Site,
+        engines: &mut Engines,
+    ) -> anyhow::Result<(Store, Imported)> {
+        let store = site.store().await?;
+        store.check_name_is_free(self.name).await?;
+        if self.detach && config.policy != Policy::Agent && !site.is_cluster() {
+            ensure!(
+                store.capacity().await?.coordinators > 0,
+                "--detach needs a cluster, or `phasemill up` to be running"
+            );
+        }
+        let importer = Importer {
+            store: &store,
+            flags,
+            limits: config.measure.limits,
+            reuse: config.measure.reuse,
+            patient: config.measure.runs_program() || config.tuning().is_some(),
+            corpus: None,
+            license: None,
+        };
+        let imported = importer.import(programs, engines).await?;
+        require_runnable(
+            &config.measure,
+            imported.programs.iter().map(|program| (&*program.name, program.not_runnable.as_ref())),
+        )?;
+        let imported = derive(&store, &config.measure, imported, engines).await?;
+        Ok((store, imported))
+    }
+
+    /// Creates the run, and follows it unless it is detached.
+    pub async fn start(
+        &self,
+        site: &mut Site,
+        store: &Store,
+        config: &RunConfig,
+        programs: &[Member],
+        tests: &[bool],
+        mut engines: Engines,
+    ) -> anyhow::Result<Option<Ended>> {
+        let coordinator = (!site.is_cluster() && !self.detach).then(ProcessId::random);
+        let name = store.create_run(self.name, config, (programs, tests), coordinator).await?;
+        let own = match coordinator {
+            Some(coordinator) => Some(Own { coordinator, workers: (self.workers, engines) }),
+            None => {
+                engines.stop().await;
+                None
+            }
+        };
+        if self.detach {
+            print_line(&name).map(|()| None)
+        } else {
+            follow(site, store, &name, own).await.map(Some)
+        }
+    }
+}
+
+impl Ended {
+    async fn print(&self, store: &Store, skipped: usize) -> anyhow::Result<()> {
+        match self.last.config.tuning() {
+            Some(_) => tune::report::print(store, &self.last, &Default::default(), skipped).await,
+            None => summary::print(store, &self.last, self.steps, self.elapsed, skipped).await,
+        }
+    }
+}
+
 pub async fn run(args: RunArgs, site: &mut Site) -> anyhow::Result<()> {
     let mut engines = Engines::new(args.workers.count());
     let for_agents = args.policy == Policy::Agent;
     ensure!(!(for_agents && args.dry_run), "--dry-run cannot tell what agents will do");
-    let detach = args.detach || for_agents;
-    let coordinator = (!site.is_cluster() && !detach).then(ProcessId::random);
-    let (store, config, imported) = interruptible(prepare(&args, site, &mut engines)).await?;
+    let config = interruptible(config(&args, site, &mut engines.0[0])).await?;
+    ensure!(!(config.searching().is_some() && args.dry_run), "--dry-run cannot tell what a search will do");
+    let launch =
+        Launch { name: args.name.as_deref(), detach: args.detach || for_agents, workers: args.workers };
+    let flags = args.measuring.build.flags()?;
+    let (store, imported) =
+        interruptible(launch.import(&args.programs, flags, &config, site, &mut engines)).await?;
     if args.dry_run {
         engines.stop().await;
         return interruptible(dry_run::print(&store, &config, &imported.programs)).await;
     }
-    let name = store.create_run(args.name.as_deref(), &config, &imported.programs, coordinator).await?;
-    let own = match coordinator {
-        Some(coordinator) => Some(Own { coordinator, workers: (args.workers, engines) }),
-        None => {
-            engines.stop().await;
-            None
-        }
-    };
-    if detach { print_line(&name) } else { follow(site, &store, &name, own, imported.skipped).await }
+    match launch.start(site, &store, &config, &imported.programs, &[], engines).await? {
+        Some(ended) => ended.print(&store, imported.skipped).await,
+        None => Ok(()),
+    }
 }
 
-/// Checks all that can be checked before the run exists, and imports its programs.
-async fn prepare(
-    args: &RunArgs,
-    site: &mut Site,
-    engines: &mut Engines,
-) -> anyhow::Result<(Store, RunConfig, Imported)> {
-    let space = crate::pipelines::space(&args.measuring.space, &mut engines.0[0]).await?;
-    let settings = args.measuring.editing.settings(Version::Current, &space, site, &mut engines.0[0]).await?;
-    let config = RunConfig {
-        episodes: if args.policy == Policy::Agent { 0 } else { args.episodes },
+async fn config(args: &RunArgs, site: &mut Site, engine: &mut Engine) -> anyhow::Result<RunConfig> {
+    let space = crate::pipelines::space(&args.measuring.space, engine).await?;
+    let settings = args.measuring.editing.settings(Version::Current, &space, site, engine).await?;
+    let mut config = RunConfig {
+        episodes: 0,
         length: args.length,
         seed: args.seed,
         policy: args.policy,
-        without: args
-            .without
-            .iter()
-            .map(|name| name.trim().to_owned())
-            .filter(|name| !name.is_empty())
-            .collect(),
+        without: crate::policies::names(&args.without),
         reward: args.reward,
         measure: args.measuring.measure(settings, args.reward),
         space,
         baselines: Baselines::default(),
+        search: None,
+        winners_only: false,
     };
+    args.policies.apply(&mut config, args.episodes, engine).await?;
     config.check()?;
-    let flags = args.measuring.build.flags()?;
-
-    let store = site.store().await?;
-    store.check_name_is_free(args.name.as_deref()).await?;
-    if args.detach && !site.is_cluster() {
-        ensure!(
-            store.capacity().await?.coordinators > 0,
-            "--detach needs a cluster, or `phasemill up` to be running"
-        );
-    }
-    let importer = Importer {
-        store: &store,
-        flags,
-        limits: config.measure.limits,
-        reuse: config.measure.reuse,
-        patient: config.measure.runs_program(),
-        corpus: None,
-        license: None,
-    };
-    let imported = importer.import(&args.programs, engines).await?;
-    require_runnable(
-        &config.measure,
-        imported.programs.iter().map(|program| (&*program.name, program.not_runnable.as_ref())),
-    )?;
-    let imported = derive(&store, &config.measure, imported, engines).await?;
-    Ok((store, config, imported))
+    Ok(config)
 }
 
 pub async fn wait(WaitArgs { run, workers }: WaitArgs, site: &mut Site, resume: bool) -> anyhow::Result<()> {
@@ -117,20 +172,20 @@ pub async fn wait(WaitArgs { run, workers }: WaitArgs, site: &mut Site, resume: 
     let (theirs, ours) = (&progress.toolchain, store.toolchain().to_string());
     let stuck = own.is_some() && progress.episodes_done < progress.episodes && *theirs != ours;
     ensure!(!stuck, "that run was started with {theirs}, and cannot go on with {ours}");
-    follow(site, &store, &run, own, 0).await
+    follow(site, &store, &run, own).await?.print(&store, 0).await
 }
 
 /// Shows progress until the run is no longer running.
 async fn watch(site: &mut Site, store: &Store, first: &Progress) -> anyhow::Result<Progress> {
-    let steps = |progress: &Progress, episodes: i64| episodes as u64 * u64::from(progress.config.length);
-    let bar =
-        Bar::resumed(&first.name, "steps", steps(first, first.episodes_done), steps(first, first.episodes));
+    let (unit, each) = first.config.searching().map_or(("steps", first.config.length), |_| ("searches", 1));
+    let steps = |episodes: i64| episodes as u64 * u64::from(each);
+    let bar = Bar::resumed(&first.name, unit, steps(first.episodes_done), steps(first.episodes));
     let (mut changes, mut shown, mut quiet_since) = (store.changes(), first.episodes_done, Instant::now());
     loop {
         match store.progress(&first.name).await {
             Ok(progress) if !progress.is_running() => return Ok(progress),
             Ok(progress) => {
-                bar.advance(steps(&progress, progress.episodes_done - shown));
+                bar.advance(steps(progress.episodes_done - shown));
                 shown = progress.episodes_done;
             }
             Err(error) if is_passing(&error) => {
@@ -154,13 +209,7 @@ async fn watch(site: &mut Site, store: &Store, first: &Progress) -> anyhow::Resu
     }
 }
 
-async fn follow(
-    site: &mut Site,
-    store: &Store,
-    name: &str,
-    own: Option<Own>,
-    skipped: usize,
-) -> anyhow::Result<()> {
+async fn follow(site: &mut Site, store: &Store, name: &str, own: Option<Own>) -> anyhow::Result<Ended> {
     let (first, began) = (store.progress(name).await?, Instant::now());
     let quoted = shlex::try_quote(name)?;
     let advice = match own {
@@ -196,5 +245,5 @@ async fn follow(
         }
         _ => {}
     }
-    summary::print(store, &last, last.steps_done - first.steps_done, began.elapsed(), skipped).await
+    Ok(Ended { steps: last.steps_done - first.steps_done, elapsed: began.elapsed(), last })
 }

@@ -11,6 +11,7 @@ use phasemill_schema::program::Program;
 use phasemill_services::store::StoredEpisode;
 use phasemill_worker::{Engine, Refusal, Walk};
 
+use super::verify_evaluations::mismatches;
 use crate::args::VerifyArgs;
 use crate::output::{Table, print_line};
 use crate::progress::Bar;
@@ -24,7 +25,7 @@ struct Mismatch {
 }
 
 /// Whether an observation has to come out the same every time.
-fn repeats(observation: Observation, program: &Program) -> bool {
+pub fn repeats(observation: Observation, program: &Program) -> bool {
     let noisy = program.standing.reference().is_some_and(|reference| reference.noisy);
     observation != Observation::Runtime && !(noisy && observation.runs_program())
 }
@@ -106,7 +107,11 @@ pub async fn verify(args: VerifyArgs, site: &mut Site) -> anyhow::Result<()> {
     let (theirs, ours) = (&run.toolchain, store.toolchain().to_string());
     ensure!(*theirs == ours, "that run was made with {theirs}, and cannot be verified with {ours}");
     let sample = store.sample(run.key, args.episodes, args.seed).await?;
-    ensure!(!sample.is_empty(), "that run has stored no episode yet");
+    let evaluations = match run.config.searching() {
+        Some(_) => store.sample_evaluations(run.key, args.episodes, args.seed).await?,
+        None => Vec::new(),
+    };
+    ensure!(sample.len() + evaluations.len() > 0, "that run has stored no episode yet");
 
     let mut engines = Engines::new(args.workers.count());
     let (bar, queue) = (Bar::new("verifying", "episodes", sample.len() as u64), RefCell::new(sample.iter()));
@@ -130,19 +135,27 @@ pub async fn verify(args: VerifyArgs, site: &mut Site) -> anyhow::Result<()> {
         anyhow::Ok(rows)
     });
     let mut rows = futures::future::try_join_all(lanes).await?.concat();
-    engines.stop().await;
     drop(bar);
+    rows.extend(mismatches(&store, &run.config, &evaluations, (&mut engines, args.workers)).await?);
+    engines.stop().await;
 
     let (wrong, checked) = (rows.len(), sample.len());
     if wrong == 0 {
         // An agent's episode is stored while it is still open.
         let stored = if run.config.policy == Policy::Agent { run.episodes } else { run.episodes_done };
-        return print_line(&format!("Verified {checked} of {stored} episodes: no mismatches"));
+        let episodes = (checked > 0).then(|| format!("{checked} of {stored} episodes"));
+        let evaluations = (!evaluations.is_empty()).then(|| format!("{} evaluations", evaluations.len()));
+        let parts = Vec::from_iter(episodes.into_iter().chain(evaluations));
+        return print_line(&format!("Verified {}: no mismatches", parts.join(" and ")));
     }
     rows.sort();
     let rows = rows.into_iter().map(|(program, episode, step, detail)| {
         [program.clone(), episode.to_string(), step.to_string(), detail]
     });
     Table::print(["program", "episode", "step", "mismatch"], rows)?;
-    anyhow::bail!("{wrong} of {checked} episodes came out differently; the view findings has them")
+    let (checked, what) = match evaluations.len() {
+        0 => (checked, "episodes"),
+        more => (checked + more, "episodes and evaluations"),
+    };
+    anyhow::bail!("{wrong} of {checked} {what} came out differently; the view findings has them")
 }

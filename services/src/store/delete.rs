@@ -54,6 +54,9 @@ impl Store {
         for table in ["agent_episode", "agent_result", "agent_call", "agent_count"] {
             self.delete_rows(table, run, &drop).await?;
         }
+        for table in ["evaluation", "winner", "shared"] {
+            self.delete_rows(table, run, &drop).await?;
+        }
         self.delete_rows("episode", run, &episodes_done).await?;
         self.delete_rows("state", run, &drop).await?;
         self.delete_rows("timing", run, &drop).await?;
@@ -64,7 +67,8 @@ impl Store {
 
     /// Makes the room of deleted rows usable. A server that keeps running does that by itself.
     pub async fn vacuum(&self) -> anyhow::Result<()> {
-        let vacuum = "VACUUM (SKIP_LOCKED) store.episode, store.state, store.timing, store.content";
+        let vacuum =
+            "VACUUM (SKIP_LOCKED) store.episode, store.state, store.timing, store.evaluation, store.content";
         sqlx::raw_sql(vacuum).execute(&self.pool).await?;
         Ok(())
     }

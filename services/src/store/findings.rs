@@ -4,6 +4,7 @@ use anyhow::{Context, ensure};
 use phasemill_schema::action::Action;
 use phasemill_schema::config::{Measure, RunConfig};
 use phasemill_schema::id::ProgramId;
+use phasemill_schema::observation::Observation;
 use phasemill_schema::outcome::Failure;
 use sqlx::types::Uuid;
 
@@ -37,6 +38,8 @@ struct ExampleRow {
     toolchain: String,
     actions: Vec<i16>,
     detail: String,
+    /// What an evaluation measured, which its run need not.
+    observation: Option<String>,
 }
 
 impl Store {
@@ -54,9 +57,10 @@ impl Store {
         let ours = self.toolchain.to_string();
         let query = sqlx::query_as(sql!("finding_example")).bind(kind).bind(program).bind(actions);
         let row = query.bind(signature).bind(&ours).fetch_optional(&self.pool).await?;
-        let ExampleRow { content, config, toolchain, actions, detail } =
+        let ExampleRow { content, mut config, toolchain, actions, detail, observation } =
             row.context("its run has been deleted")?;
         ensure!(toolchain == ours, "it was found with {toolchain}, and this is {ours}");
+        config.measure.observe.extend(observation.as_deref().map(str::parse::<Observation>).transpose()?);
         Ok(Example {
             program: ProgramId(content.as_u128()),
             actions: actions.iter().map(|number| config.space.actions[*number as usize].clone()).collect(),

@@ -1,10 +1,11 @@
 //! Records where programs came from. A mark is kept for good, with the import that first saw it.
 
+use futures::{StreamExt, TryStreamExt};
 use phasemill_schema::id::ProgramId;
 use phasemill_schema::origin::Mark;
 use phasemill_schema::program::Expected;
-use sqlx::PgExecutor;
 use sqlx::types::Uuid;
+use sqlx::{PgExecutor, Row};
 
 use super::Store;
 
@@ -39,7 +40,29 @@ pub(super) async fn mark(
     Ok(())
 }
 
+pub(super) async fn kindred(
+    database: impl PgExecutor<'_>,
+    programs: &[ProgramId],
+) -> anyhow::Result<Vec<(ProgramId, Mark, ImportNumber)>> {
+    let ids: Vec<_> = programs.iter().map(|id| Uuid::from_u128(id.0)).collect();
+    let marks = sqlx::query(sql!("kindred_marks")).bind(ids).fetch(database).map(|row| {
+        let row = row?;
+        let id = |column| row.try_get::<Uuid, _>(column).map(|id| id.as_u128());
+        let mark = Mark { kind: row.try_get::<&str, _>("kind")?.parse()?, digest: id("digest")? };
+        Ok((ProgramId(id("content")?), mark, row.try_get("import")?))
+    });
+    marks.try_collect().await
+}
+
 impl Store {
+    /// The marks of `programs` and of all their relatives.
+    pub async fn marks(
+        &self,
+        programs: &[ProgramId],
+    ) -> anyhow::Result<Vec<(ProgramId, Mark, ImportNumber)>> {
+        kindred(&self.pool, programs).await
+    }
+
     pub async fn next_import(&self) -> anyhow::Result<ImportNumber> {
         let query = sqlx::query_scalar("SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::bigint");
         Ok(query.fetch_one(&self.pool).await?)

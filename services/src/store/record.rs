@@ -8,10 +8,12 @@ use phasemill_schema::id::{CodeId, StateId};
 use phasemill_schema::job::Episode;
 use phasemill_schema::observation::{Observation, Timing};
 use phasemill_schema::outcome::Report;
+use phasemill_schema::search::Searched;
 use sqlx::PgConnection;
 use sqlx::types::Uuid;
 
 use super::rows::{EpisodeRow, Place, StateRow, TimingRow};
+use super::search::add_evaluations;
 use super::{CHANNEL, Claim, RunKey, Store};
 
 /// Starts a transaction in which states are found by index, however small the planner thinks the table is.
@@ -148,6 +150,38 @@ pub fn stored_bytes(start: StateId, episodes: &[Episode], report: &Report) -> an
     Ok(rows.episodes.iter().map(EpisodeRow::bytes).chain(rows.states.iter().map(StateRow::bytes)).sum())
 }
 
+/// What a job adds to its run's totals.
+pub(super) struct Progressed {
+    pub episodes: usize,
+    pub steps: usize,
+    pub failures: usize,
+    pub spent: Duration,
+}
+
+impl Claim {
+    /// Deletes the job's row, and says whether it was still there.
+    pub(super) async fn take(&self, transaction: &mut PgConnection) -> anyhow::Result<bool> {
+        let job = sqlx::query("DELETE FROM store.job WHERE id = $1").bind(self.job.id);
+        Ok(job.execute(transaction).await?.rows_affected() > 0)
+    }
+
+    /// Says whether the run is still running.
+    pub(super) async fn advance(
+        &self,
+        transaction: &mut PgConnection,
+        by: Progressed,
+    ) -> anyhow::Result<bool> {
+        let progress = sqlx::query(sql!("record_progress"))
+            .bind(self.place.run)
+            .bind(by.episodes as i64)
+            .bind(by.steps as i64)
+            .bind(by.failures as i64)
+            .bind(CHANNEL)
+            .bind(by.spent.as_secs_f64());
+        Ok(progress.fetch_optional(transaction).await?.is_some())
+    }
+}
+
 impl Store {
     pub(super) async fn timings(
         &self,
@@ -197,31 +231,31 @@ impl Store {
     pub async fn record(
         &self,
         claim: &Claim,
-        episodes: &[Episode],
+        (episodes, searched): (&[Episode], &[Searched]),
         report: &Report,
         baselines: BaselineCosts,
         spent: Duration,
     ) -> anyhow::Result<Option<u64>> {
-        let rows = Rows::new(claim.place, claim.config.reward, claim.start(), report).with_whole(episodes)?;
+        let mut rows =
+            Rows::new(claim.place, claim.config.reward, claim.start(), report).with_whole(episodes)?;
+        for Searched { episode, probabilities, .. } in searched {
+            let place = rows.episodes.partition_point(|row| row.episode < *episode as i32);
+            rows.episodes[place].set_probabilities(0, probabilities);
+        }
         let steps: usize = rows.episodes.iter().map(|episode| episode.actions.len()).sum();
         let failures = rows.episodes.iter().filter(|episode| episode.failure.is_some()).count();
 
         let mut transaction = self.pool.begin_with(BEGIN).await?;
-        let job = sqlx::query("DELETE FROM store.job WHERE id = $1").bind(claim.job.id);
-        if job.execute(&mut *transaction).await?.rows_affected() == 0 {
+        if !claim.take(&mut transaction).await? {
             return Ok(None);
         }
         let insert = sqlx::query("INSERT INTO store.episode SELECT * FROM unnest($1::store.episode[])");
         insert.bind(&rows.episodes).execute(&mut *transaction).await?;
+        let searches = searched.iter().map(|searched| (searched.episode, &searched.tried[..]));
+        add_evaluations(&mut transaction, claim.place, searches).await?;
         rows.store_states(&mut transaction, baselines).await?;
-        let progress = sqlx::query(sql!("record_progress"))
-            .bind(claim.place.run)
-            .bind(episodes.len() as i64)
-            .bind(steps as i64)
-            .bind(failures as i64)
-            .bind(CHANNEL)
-            .bind(spent.as_secs_f64());
-        if progress.fetch_optional(&mut *transaction).await?.is_none() {
+        let progressed = Progressed { episodes: episodes.len(), steps, failures, spent };
+        if !claim.advance(&mut transaction, progressed).await? {
             return Ok(None);
         }
         transaction.commit().await?;

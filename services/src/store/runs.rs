@@ -59,11 +59,12 @@ pub struct Best {
 
 impl Store {
     /// Returns the run's name. With a `coordinator`, no other can take the run before that one starts.
+    /// `tests` says which of the first `programs` are of the test split.
     pub async fn create_run(
         &self,
         name: Option<&str>,
         config: &RunConfig,
-        programs: &[Member],
+        (programs, tests): (&[Member], &[bool]),
         coordinator: Option<ProcessId>,
     ) -> anyhow::Result<String> {
         loop {
@@ -78,6 +79,7 @@ impl Store {
                 .bind(coordinator)
                 .bind(LEASE)
                 .bind(CHANNEL)
+                .bind(tests)
                 .fetch_optional(&self.pool)
                 .await
                 .map_err(anyhow::Error::from);

@@ -33,6 +33,7 @@ pub struct StoredRun {
     pub config: JsonValue,
     pub llvm_version: String,
     pub toolchain: String,
+    pub programs: i32,
     pub steps: i64,
     pub created_at: String,
     pub finished_at: Option<String>,
@@ -164,16 +165,12 @@ impl Reader {
         Ok(query.try_map(program).fetch_all(&mut *self.transaction).await?)
     }
 
-    /// The marks of the run's programs and of all their relatives, in or out of the run.
-    pub async fn marks(&mut self) -> anyhow::Result<Vec<(ProgramId, Mark, ImportNumber)>> {
-        let rows = sqlx::query(sql!("kindred_marks")).bind(self.run).fetch(&mut *self.transaction);
-        let marks = rows.map(|row| {
-            let row = row?;
-            let id = |column| row.try_get::<Uuid, _>(column).map(|id| id.as_u128());
-            let mark = Mark { kind: row.try_get::<&str, _>("kind")?.parse()?, digest: id("digest")? };
-            Ok((ProgramId(id("content")?), mark, row.try_get("import")?))
-        });
-        marks.try_collect().await
+    /// The marks of `programs` and of all their relatives, in or out of the run.
+    pub async fn marks(
+        &mut self,
+        programs: &[ProgramId],
+    ) -> anyhow::Result<Vec<(ProgramId, Mark, ImportNumber)>> {
+        super::marks::kindred(&mut *self.transaction, programs).await
     }
 
     /// A program, with what its author expects of it if that was recorded.

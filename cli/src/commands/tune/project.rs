@@ -1,0 +1,131 @@
+//! Hands a tuning's winners to the user's build: the recipe, and the check that gates it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use phasemill_schema::config::RunConfig;
+use phasemill_schema::pipeline;
+use phasemill_services::store::{Progress, Store};
+
+use super::report::{Verdicts, each_winner};
+use super::{Args, check};
+use crate::output::printable;
+use crate::recipe::{self, Entry, Level, Recipe};
+use crate::{import, stock};
+
+pub struct Project {
+    /// Where the recipe goes, with no link among its folders.
+    recipe: Option<PathBuf>,
+    check: Option<String>,
+    level: Level,
+    /// Each program's source files.
+    sources: HashMap<String, Vec<PathBuf>>,
+}
+
+/// A program's winner, for each of its source files.
+pub struct Candidate {
+    pub program: String,
+    pub files: Vec<PathBuf>,
+    pub entry: Entry,
+}
+
+impl Project {
+    /// There is none unless a recipe or a check was asked for. All that can fail is tried before the search.
+    pub fn find(args: &Args, level: Level, config: &RunConfig) -> anyhow::Result<Option<Self>> {
+        if args.recipe.is_none() && args.check.is_none() {
+            return Ok(None);
+        }
+        stock::require(stock::OPT)?;
+        let (setup, finish) = (&config.measure.setup, &config.measure.finish);
+        ensure!(
+            setup.opening().is_empty() && finish.is_empty() && setup.level == level.of_code_generator(),
+            "a recipe holds no config, so --recipe and --check need a plain one; add --config 0, and choose a \
+             processor with --cflags=-march=NAME"
+        );
+        let mut found = Vec::new();
+        for argument in &args.programs {
+            let no_sources = || format!("a recipe names source files, and {} is not one", argument.display());
+            found.extend(import::sources(argument)?.with_context(no_sources)?);
+        }
+        phasemill_corpus::make_names_distinct(&mut found);
+        let mut sources = HashMap::new();
+        for source in found {
+            ensure!(!source.is_builtin(), "a recipe names source files, and {} has none", source.place());
+            // One that cannot be read is reported when it is imported.
+            sources.insert(source.name.clone(), source.compiled_files().unwrap_or_default());
+        }
+        ensure!(
+            sources.values().any(|files| !files.is_empty()),
+            "a recipe names C and C++ files, and these programs have none"
+        );
+        let recipe = args.recipe.as_deref().map(recipe::place).transpose()?;
+        if let Some(path) = recipe.as_ref().filter(|path| path.exists()) {
+            Recipe::read(path).context("--recipe names a file that is there, and is not a recipe")?;
+        }
+        Ok(Some(Self { recipe, check: args.check.clone(), level, sources }))
+    }
+
+    async fn candidates(&self, store: &Store, run: &Progress) -> anyhow::Result<Vec<Candidate>> {
+        let (space, mut candidates, mut owners) = (&run.config.space, Vec::new(), BTreeMap::new());
+        each_winner(store, run, |winner| {
+            let gains = winner.best_cost.zip(winner.baseline_cost).is_some_and(|(best, base)| best < base);
+            let mut passes = Vec::new();
+            // The baseline's attributes are the one step that stock LLVM lacks, and clang sets those itself.
+            for name in winner.passes.iter().filter(|_| gains) {
+                let place = usize::from(space.index(name)?);
+                passes.extend(stock::passes(&space.actions[place..=place]).unwrap_or_default());
+            }
+            let mut files = self.sources.get(&winner.program).cloned().unwrap_or_default();
+            files.retain(|file| match owners.insert(file.clone(), winner.program.clone()) {
+                None => true,
+                Some(other) => {
+                    let note = format!("{} is also part of {other}, whose winner it gets", file.display());
+                    eprintln!("{}", printable(&note));
+                    owners.insert(file.clone(), other);
+                    false
+                }
+            });
+            // A program that the baseline breaks is left to the build's own flags.
+            if winner.baseline_cost.is_some() && !files.is_empty() {
+                let entry = Entry { level: self.level, passes: gains.then(|| pipeline::print(passes)) };
+                candidates.push(Candidate { program: winner.program, files, entry });
+            }
+            Ok(())
+        })
+        .await?;
+        Ok(candidates)
+    }
+
+    /// Runs the check, and writes the recipe. Files of an earlier recipe that were not tuned keep their entries.
+    pub async fn conclude(&self, store: &Store, run: &Progress) -> anyhow::Result<Verdicts> {
+        let mut candidates = self.candidates(store, run).await?;
+        let mut recipe = match self.recipe.as_deref().filter(|path| path.exists()) {
+            Some(path) => Recipe::read(path)?,
+            None => Recipe::default(),
+        };
+        let verdicts = match &self.check {
+            Some(command) => check::gate(command, &recipe, &mut candidates).await?,
+            None => Verdicts::new(),
+        };
+        for Candidate { files, entry, .. } in candidates {
+            recipe.files.extend(files.into_iter().map(|file| (file, entry.clone())));
+        }
+        self.recipe.iter().try_for_each(|path| recipe.write(path))?;
+        Ok(verdicts)
+    }
+
+    pub fn advise(self) {
+        let Some(path) = self.recipe else { return };
+        let is_found = |file: &PathBuf| recipe::above(file).as_deref() == Some(Path::new(&path));
+        let setting = match self.sources.values().flatten().all(is_found) {
+            true => String::new(),
+            false => format!("{}={} ", recipe::VARIABLE, stock::quote(&path.to_string_lossy())),
+        };
+        let advice = format!(
+            "Wrote {}. Build with: {setting}make CC='phasemill cc' CXX='phasemill c++'",
+            path.display()
+        );
+        eprintln!("{}", printable(&advice));
+    }
+}

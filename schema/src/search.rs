@@ -1,0 +1,137 @@
+//! The settings of the policies that search, and what a search yields. docs/tune.md describes them.
+
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::id::StateId;
+use crate::observation::Observation;
+use crate::outcome::Failure;
+
+/// The most evaluations in one search. A worker holds them all until it has ended.
+pub const MAX_EVALUATIONS: u32 = 1_000_000;
+
+const MAX_SECONDS: f64 = 86_400.0;
+
+/// What a policy needs beside the rest of the config.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Search {
+    /// The actions of each episode.
+    List(Vec<Vec<u16>>),
+    /// Without an epsilon, it never explores, and ends when no action lowers the cost.
+    Greedy {
+        epsilon: Option<f64>,
+    },
+    Beam {
+        width: u16,
+    },
+    Genetic {
+        population: u16,
+        generations: u16,
+    },
+    Tune(Tuning),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tuning {
+    /// For each program, over both rounds.
+    pub budget: Budget,
+    /// Where the search starts, and what it has to beat.
+    pub baseline: Vec<u16>,
+    /// How many winners a second round tries on every program. With none, there is no second round.
+    pub share: u16,
+    /// Actions that are picked only for programs whose output can be checked.
+    pub doubtful: Vec<u16>,
+    /// Whether to add random actions to the baseline and learn nothing, for comparison.
+    pub random: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Budget {
+    /// Of the engines' CPU time, with that of the programs that they run.
+    Seconds(f64),
+    Evaluations(u32),
+}
+
+impl FromStr for Budget {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim().to_ascii_lowercase();
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let number = number.trim().replace('_', "");
+        let time = |unit: f64| {
+            let seconds = number.parse::<f64>().ok().map(|number| number * unit);
+            seconds.filter(|seconds| (0.001..=MAX_SECONDS).contains(seconds)).map(Self::Seconds)
+        };
+        let budget = match unit {
+            "ms" => time(0.001),
+            "s" | "sec" | "second" | "seconds" => time(1.0),
+            "m" | "min" | "minute" | "minutes" => time(60.0),
+            "h" | "hour" | "hours" => time(3600.0),
+            "e" | "evals" | "evaluations" => number
+                .parse()
+                .ok()
+                .filter(|count| (1..=MAX_EVALUATIONS).contains(count))
+                .map(Self::Evaluations),
+            _ => None,
+        };
+        budget.ok_or(
+            "expected CPU time up to a day, such as 60s or 5m, or a count up to a million, such as 2000evals",
+        )
+    }
+}
+
+/// A sequence that a search tried from a program's start, with only its last state measured.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tried {
+    pub actions: Vec<u16>,
+    pub observation: Observation,
+    /// The state and its cost.
+    pub outcome: Result<(StateId, u64), Failure>,
+}
+
+/// What the search for one episode leaves beside that episode.
+#[derive(Debug, Default)]
+pub struct Searched {
+    pub episode: u32,
+    /// With which each step's action was chosen, where that is known.
+    pub probabilities: Vec<Option<f64>>,
+    pub tried: Vec<Tried>,
+}
+
+/// Where the tuning of one program stands after a round.
+#[derive(Clone, Debug, Default)]
+pub struct Tuned {
+    /// There is none if the baseline fails.
+    pub baseline_cost: Option<u64>,
+    /// There is none if the start state fails too.
+    pub best: Option<(StateId, u64)>,
+    pub actions: Vec<u16>,
+    /// Why the winner's output was not compared with the start state's.
+    pub unchecked: Option<String>,
+    /// What all rounds so far have used.
+    pub evaluations: u64,
+    pub cpu_seconds: f64,
+    /// The cost after each shared sequence that was tried and did not fail.
+    pub shared_costs: Vec<Option<u64>>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_budget_has_a_unit() {
+        for (text, seconds) in [("60s", 60.0), (" 1.5 Min", 90.0), ("500ms", 0.5), ("2h", 7200.0)] {
+            assert_eq!(text.parse(), Ok(Budget::Seconds(seconds)));
+        }
+        assert_eq!("2_000 evals".parse(), Ok(Budget::Evaluations(2000)));
+        for text in ["", "60", "s", "0s", "-1s", "25h", "0evals", "1.5evals", "1000001evals", "nans", "1,5s"]
+        {
+            assert!(text.parse::<Budget>().is_err(), "{text}");
+        }
+    }
+}

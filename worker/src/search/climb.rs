@@ -1,0 +1,276 @@
+//! What `tune` tries next: a hill climb over a few good sequences, which learns which actions and which kinds
+//! of change pay on this program.
+//!
+//! It reads no clock. The work of a change is counted in steps, since those before it are remembered.
+
+use std::collections::HashSet;
+
+use phasemill_schema::action::Space;
+use phasemill_schema::id::digest;
+use phasemill_schema::job::Episode;
+
+use super::dice::Dice;
+use super::lab::Reached;
+
+const MEMBERS: usize = 8;
+/// After this many tries with no gain, the climb starts again from its root.
+const PATIENCE: u32 = 800;
+/// After this many climbs in a row that found nothing better, the rest of the budget is left unspent.
+const MOST_FRUITLESS: u32 = 8;
+/// What is left of a kind's record after each try. Appending pays at first, and other kinds later.
+const MEMORY: f64 = 0.995;
+
+/// The actions that most often gain on -Oz, and those that do on -O3. They are tried first, and more often.
+const FOR_SIZE: &str = "newgvn simplifycfg-late gvn-hoist instcombine-full jump-threading gvn attributor \
+    scc-oz-module-inliner iroutliner mergefunc early-cse-memssa simplifycfg-eager sroa default<Oz> lto<Oz> \
+    function-simplification<Oz> instcombine simplifycfg reg2mem licm sink mldst-motion reassociate";
+const FOR_SPEED: &str = "default<O3> lto<O3> loop-unroll-runtime newgvn gvn licm attributor loop-unswitch irce \
+    dfa-jump-threading jump-threading simplifycfg-eager gvn-hoist slp-vectorizer instcombine sroa inline \
+    function-simplification<O3> loop-versioning-licm loop-reduce sink early-cse-memssa module-inline";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Append,
+    /// Appends some actions, and then the sequence's own end once more, to tidy up after them.
+    Again,
+    Insert,
+    Replace,
+    Remove,
+    /// Goes on with the end of another sequence.
+    Splice,
+}
+
+const KINDS: [Kind; 6] = [Kind::Append, Kind::Again, Kind::Insert, Kind::Replace, Kind::Remove, Kind::Splice];
+
+#[derive(Clone, Copy, Default)]
+struct Record {
+    wins: f64,
+    tries: f64,
+}
+
+/// A sequence to evaluate.
+pub struct Move {
+    pub episode: Episode,
+    kind: Kind,
+    /// The actions that it brings in.
+    new: Vec<u16>,
+    /// That of the sequence that it changes.
+    cost: u64,
+}
+
+pub struct Climb {
+    dice: Dice,
+    choices: Vec<u16>,
+    length: usize,
+    /// A measurement's work, in steps.
+    measuring: f64,
+    /// By action number, and by kind.
+    actions: Vec<Record>,
+    kinds: [Record; KINDS.len()],
+    /// The actions that have yet to be appended alone, the next one last.
+    untried: Vec<u16>,
+    tried: HashSet<u128>,
+    root: Reached,
+    /// Those of this climb, the best first. No two cost the same.
+    members: Vec<Reached>,
+    /// The best of the earlier climbs.
+    elders: Vec<Reached>,
+    stalled: u32,
+    fruitless: u32,
+}
+
+fn admit(members: &mut Vec<Reached>, new: Reached) {
+    match members.binary_search_by_key(&new.cost, |member| member.cost) {
+        Ok(place) if new.way.len() <= members[place].way.len() => members[place] = new,
+        Ok(_) => {}
+        Err(place) => members.insert(place, new),
+    }
+    members.truncate(MEMBERS);
+}
+
+impl Climb {
+    pub fn new(
+        dice: Dice,
+        space: &Space,
+        choices: Vec<u16>,
+        length: usize,
+        (for_speed, measuring): (bool, f64),
+        root: Reached,
+    ) -> Self {
+        let likely = if for_speed { FOR_SPEED } else { FOR_SIZE };
+        let likely = likely.split_whitespace().filter_map(|name| space.index(name).ok());
+        let mut untried: Vec<_> = likely.filter(|action| choices.contains(action)).collect();
+        let mut actions = vec![Record::default(); space.actions.len()];
+        untried.iter().for_each(|action| actions[usize::from(*action)].wins = 1.0);
+        untried.extend(choices.iter().filter(|action| actions[usize::from(**action)].wins == 0.0));
+        untried.reverse();
+        let (kinds, tried, elders, stalled, fruitless) = Default::default();
+        let members = vec![root.clone()];
+        Self {
+            dice,
+            choices,
+            length,
+            measuring,
+            actions,
+            kinds,
+            untried,
+            tried,
+            root,
+            members,
+            elders,
+            stalled,
+            fruitless,
+        }
+    }
+
+    /// All the sequences that it holds, the best first.
+    pub fn leaders(&self) -> Vec<&Reached> {
+        let mut all: Vec<_> = self.members.iter().chain(&self.elders).collect();
+        all.sort_by_key(|reached| reached.rank());
+        all
+    }
+
+    pub fn best(&self) -> &Reached {
+        self.leaders()[0]
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.fruitless >= MOST_FRUITLESS || self.choices.is_empty()
+    }
+
+    /// Takes in a sequence that was found elsewhere, and favours its actions.
+    pub fn adopt(&mut self, reached: Reached) {
+        reached.way.iter().for_each(|stride| self.actions[usize::from(stride.action)].wins += 0.1);
+        self.untried.clear();
+        self.offer(reached);
+    }
+
+    pub fn offer(&mut self, reached: Reached) {
+        if reached.way.len() <= self.length {
+            admit(&mut self.members, reached);
+        }
+    }
+
+    /// Goes on under another cost, from what that makes of the root.
+    pub fn rescale(&mut self, root: Reached) {
+        (self.members, self.elders, self.root) = (vec![root.clone()], Vec::new(), root);
+        self.tried.clear();
+        self.untried.clear();
+        (self.stalled, self.fruitless) = (0, 0);
+    }
+
+    /// Drops a `leader` that went wrong at `step` (from 0), with that step's action and all else that has it.
+    pub fn condemn(&mut self, leader: &Reached, step: usize) {
+        let (action, state) = (leader.way[step].action, leader.way[step].state);
+        self.choices.retain(|choice| *choice != action);
+        self.untried.retain(|choice| *choice != action);
+        let root = &self.root.way;
+        let is_sound = |reached: &Reached| {
+            let mut own = reached.way.iter().filter(|stride| !root.contains(stride));
+            reached.state != leader.state
+                && own.all(|stride| stride.action != action && stride.state != state)
+        };
+        self.members.retain(is_sound);
+        self.elders.retain(is_sound);
+        admit(&mut self.members, self.root.clone());
+    }
+
+    /// From one to `most` actions, by their records.
+    fn some_actions(&mut self, most: usize) -> Vec<u16> {
+        let weight = |action: &u16| {
+            let Record { wins, tries } = self.actions[usize::from(*action)];
+            (wins + 0.15) / (tries + 4.0)
+        };
+        let count = 1 + self.dice.below(most);
+        (0..count).map(|_| self.choices[self.dice.weighted(self.choices.iter().map(weight))]).collect()
+    }
+
+    fn change(&mut self) -> Move {
+        let place = if self.dice.fraction() < 0.75 { 0 } else { self.dice.below(self.members.len()) };
+        let parent = self.members[place].clone();
+        let (own, end) = (parent.actions(), parent.way.len());
+        let weights = self.kinds.iter().map(|Record { wins, tries }| (wins + 0.3) / (tries + 30.0));
+        let kind = if end == 0 { Kind::Append } else { KINDS[self.dice.weighted(weights)] };
+        let at = self.dice.below(end.max(1));
+        let new = match kind {
+            Kind::Append => self.some_actions(5),
+            Kind::Again | Kind::Insert => self.some_actions(3),
+            Kind::Replace => self.some_actions(2),
+            Kind::Remove | Kind::Splice => Vec::new(),
+        };
+        let (kept, mut rest) = match kind {
+            Kind::Append => (end, Vec::new()),
+            Kind::Again => (end, own[at..].to_vec()),
+            Kind::Insert => (at, own[at..].to_vec()),
+            Kind::Replace => (at, own[at + 1..].to_vec()),
+            Kind::Remove => (at, own[end.min(at + 1 + self.dice.below(3))..].to_vec()),
+            Kind::Splice => {
+                let others: Vec<_> = self.members.iter().chain(&self.elders).collect();
+                let other = self.dice.pick(&others).actions();
+                (at + 1, other[self.dice.below(other.len().max(1))..].to_vec())
+            }
+        };
+        rest.splice(..0, new.iter().copied());
+        rest.truncate(self.length.saturating_sub(kept));
+        Move { episode: parent.branch(kept, rest), kind, new, cost: parent.cost }
+    }
+
+    pub fn propose(&mut self) -> Move {
+        // The first changes come between these, or a small budget would never get to any.
+        if self.dice.fraction() < 0.7
+            && let Some(action) = self.untried.pop()
+        {
+            let best = &self.members[0];
+            let episode = best.branch(best.way.len(), [action]);
+            return Move { episode, kind: Kind::Append, new: vec![action], cost: best.cost };
+        }
+        // In a small space, everything may have been tried.
+        for _ in 0..16 {
+            let change = self.change();
+            let actions = (0..).map_while(|step| change.episode.action(step)).map(u16::to_le_bytes);
+            if self.tried.insert(digest(actions)) {
+                return change;
+            }
+        }
+        self.change()
+    }
+
+    /// The root and then up to 30 actions, all as likely as each other.
+    pub fn guess(&mut self) -> Episode {
+        let actions: Vec<_> = (0..=self.dice.below(30)).map(|_| *self.dice.pick(&self.choices)).collect();
+        self.root.branch(self.root.way.len(), actions)
+    }
+
+    pub fn learn(&mut self, Move { episode, kind, new, cost }: Move, reached: Option<Reached>) {
+        let won = f64::from(reached.as_ref().is_some_and(|reached| reached.cost < cost));
+        for action in new {
+            let record = &mut self.actions[usize::from(action)];
+            let acted = |reached: &Reached| {
+                reached.way.iter().skip(episode.past.len()).any(|stride| stride.action == action)
+            };
+            match reached.as_ref().map(acted) {
+                // One that changes something without a gain may still open the way for another.
+                Some(true) => (record.wins, record.tries) = (record.wins + won + 0.01, record.tries + 1.0),
+                Some(false) => record.tries += 2.0,
+                // A failure costs two engines and their memo.
+                None => record.tries += 50.0,
+            }
+        }
+        for record in &mut self.kinds {
+            *record = Record { wins: MEMORY * record.wins, tries: MEMORY * record.tries };
+        }
+        let record = &mut self.kinds[kind as usize];
+        record.wins += won;
+        record.tries += (episode.actions.len() as f64 + self.measuring) / (3.0 + self.measuring);
+
+        let (overall, own) = (self.best().cost, self.members[0].cost);
+        reached.into_iter().for_each(|reached| self.offer(reached));
+        self.stalled = if self.members[0].cost < own { 0 } else { self.stalled + 1 };
+        self.fruitless = if self.members[0].cost < overall { 0 } else { self.fruitless };
+        if self.stalled >= PATIENCE {
+            let best = std::mem::replace(&mut self.members, vec![self.root.clone()]).swap_remove(0);
+            admit(&mut self.elders, best);
+            (self.stalled, self.fruitless) = (0, self.fruitless + 1);
+        }
+    }
+}
