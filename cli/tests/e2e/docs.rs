@@ -12,7 +12,7 @@ fn the_examples_give_rows_and_every_column_is_documented() {
     home.ok("run builtin/max-flow --name first --episodes 3");
     let examples: Vec<_> =
         SQL_PAGE.split("```sql\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
-    assert_eq!(examples.len(), 3);
+    assert_eq!(examples.len(), 10);
     for example in examples {
         assert!(
             home.ok(&format!("sql {}", shlex::try_quote(example).unwrap())).stdout.lines().count() > 1,
