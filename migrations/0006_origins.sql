@@ -30,6 +30,8 @@ SELECT content, digest, kind, 0 FROM store.program, store.name_marks(name);
 -- What the author says that the program does. It is part of the id, which an import checks. Without an exit
 -- code, it was not recorded.
 ALTER TABLE store.content ADD expected_output bytea, ADD expected_exit_code smallint;
+-- Likewise, the start state of the program that a config derived this one from.
+ALTER TABLE store.content ADD source_state uuid;
 
 -- An imported run's results were not measured here, so no other run takes them over.
 ALTER TABLE store.run ADD imported boolean NOT NULL DEFAULT false;

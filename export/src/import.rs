@@ -10,11 +10,14 @@ use std::path::Path;
 use anyhow::{Context, bail, ensure};
 use phasemill_schema::Toolchain;
 use phasemill_schema::action::{Action, Space};
-use phasemill_schema::config::{Limits, MAX_LENGTH, RunConfig};
+use phasemill_schema::config::{Limits, MAX_LENGTH, Measure, RunConfig};
+use phasemill_schema::id::ProgramId;
 use phasemill_schema::observation::Observation;
+use phasemill_schema::program::StartModule;
 use phasemill_services::store::{Arrival, ImportNumber, Provenance, RunProgram, Store};
 use phasemill_worker::Engine;
 
+use crate::ir::as_program;
 use crate::manifest::{Format, Manifest, checksum, shard_path};
 use crate::observed::{self, BATCH_STEPS, CACHE_MIB, Observed};
 use crate::parse;
@@ -45,7 +48,10 @@ fn check_config(config: &RunConfig) -> anyhow::Result<()> {
         config.measure.limits;
     let is_sound = [pass_seconds, run_seconds].iter().all(|seconds| (0.001..=1e6).contains(seconds))
         && [pass_memory_mib, run_memory_mib, output_mib].iter().all(|mib| (1..=1 << 20).contains(mib));
-    ensure!(is_sound && config.length <= MAX_LENGTH, "a limit is out of range");
+    ensure!(
+        is_sound && config.measure.setup.level <= 3 && config.length <= MAX_LENGTH,
+        "a limit is out of range"
+    );
     ensure!(config.measure.wants(config.reward), "its reward is not observed");
     if let Ok(ours) = Space::named(&config.space.name) {
         let meaning = |action: &Action| (action.name.clone(), action.pipeline.clone());
@@ -84,8 +90,19 @@ impl Loader<'_> {
     async fn program(&mut self, record: &Record, placed: &mut RunProgram) -> anyhow::Result<()> {
         let measure = &self.import.config.measure;
         let mut draft = parse::draft(record)?;
-        let mut program = self.engine.load(&mut draft, self.store.toolchain(), &measure.limits).await?;
+        let (toolchain, bitcode) = (self.store.toolchain(), draft.modules[0].1.clone());
+        // Loading verifies the module, but also tidies it, so the state is read from the bitcode as it came.
+        let mut program = self.engine.load(&mut draft, toolchain, &measure.limits).await?;
+        let claimed = as_program(StartModule { bitcode, state: placed.start_state, ir_count: 0 });
+        let read = self.engine.replay(&claimed, Vec::new(), Measure::plain([], measure.limits), None);
+        program.module = read.await??.module;
         ensure!(program.module.state == placed.start_state, "its bitcode is not its start state");
+
+        let id_with = |state| ProgramId::of(toolchain, state, &program.inputs, &draft.expected);
+        program.id = match placed.source_state {
+            Some(source) => id_with(source).derived(placed.start_state),
+            None => id_with(placed.start_state),
+        };
         let is_checkable: bool = record.get("expected_output_known")?;
         ensure!(program.id == placed.id || !is_checkable, "its bitcode and inputs do not have its id");
         (placed.id, placed.ir_count) = (program.id, program.module.ir_count as i64);

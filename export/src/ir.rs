@@ -38,7 +38,7 @@ pub struct Rebuilder<'a> {
     memo: RefCell<Memo>,
 }
 
-fn as_program(module: StartModule) -> Arc<Program> {
+pub fn as_program(module: StartModule) -> Arc<Program> {
     let id = ProgramId(module.state.0);
     Arc::new(Program { id, module, inputs: Default::default(), standing: Standing::Untried })
 }

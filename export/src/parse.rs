@@ -38,6 +38,7 @@ pub fn program(record: &Record, config: &RunConfig, position: i32) -> anyhow::Re
         runnable: record.get("runnable")?,
         not_runnable: record.get("reason")?,
         start_state: StateId(record.get("start_state")?),
+        source_state: record.get::<Option<u128>>("source_state")?.map(StateId),
         start_cost: cost("start_cost")?,
         o3_cost: cost("o3_cost")?,
         oz_cost: cost("oz_cost")?,

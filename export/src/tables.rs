@@ -116,6 +116,7 @@ impl<'a> Rows<'a> {
             "expected_output_known" => expected.is_some(),
             "expected_output" => expected.and_then(|expected| expected.stdout.as_ref()).map(|text| &text[..]),
             "exit_code" => u16::from(exit_code.unwrap_or_default()),
+            "source_state" => self.program.source_state,
             "runnable" => self.program.runnable,
             "noisy" => reference.is_some_and(|reference| reference.noisy),
             "reason" => self.program.not_runnable.as_deref(),

@@ -108,6 +108,11 @@ impl Reference {
 }
 
 impl ProgramId {
+    /// The id of this program with `state` for its start.
+    pub fn derived(self, state: StateId) -> Self {
+        Self(digest([self.0, state.0].map(u128::to_le_bytes)))
+    }
+
     pub fn of(toolchain: &Toolchain, state: StateId, inputs: &Inputs, expected: &Expected) -> Self {
         let files = inputs.files.iter().flat_map(|(path, content)| [path.as_bytes(), content]);
         let parts = [

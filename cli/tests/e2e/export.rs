@@ -94,7 +94,7 @@ fn programs_from_before_origins_were_recorded_go_by_their_names() {
     home.ok(&format!("run in fixtures/word-count --name old {STATIC}"));
     home.ok(&format!("run in/sized.c --cflags=-DN=6 --name older {STATIC}"));
     let undo = "DROP TABLE store.mark; DROP FUNCTION store.name_marks;
-                ALTER TABLE store.content DROP expected_output, DROP expected_exit_code;
+                ALTER TABLE store.content DROP expected_output, DROP expected_exit_code, DROP source_state;
                 ALTER TABLE store.run DROP imported;";
     let migration = include_str!("../../../migrations/0006_origins.sql");
     home.ok(&format!("sql {}", shlex::try_quote(&format!("{undo}{migration}")).unwrap()));
@@ -149,7 +149,11 @@ fn another_installation_gets_the_same_rows() {
     home.ok(&format!("run {programs} fails.c --name r {run}"));
     home.ok("run fixtures/word-count --name timed --reward runtime --episodes 1 --length 2");
     assert!(home.number("SELECT failures FROM runs WHERE name = 'r'") > 0);
-    for run in ["r", "timed"] {
+    home.ok("config edit before+=mem2reg");
+    home.ok("run fixtures/word-count --name derived --space llvm --episodes 2 --length 2");
+    assert_eq!(home.number("SELECT count(*) FROM programs WHERE name = 'word-count'"), 2);
+    assert_eq!(sides(&home, "derived", ""), sides(&home, "timed", ""));
+    for run in ["r", "timed", "derived"] {
         home.ok(&format!("export {run} --programs --shard-rows 5 --split 1,1,1 -o {run}"));
         other.ok(&format!("import {}", home.path(run).display()));
         home.rows(run).assert_same(&other.rows(run));
@@ -162,6 +166,7 @@ fn another_installation_gets_the_same_rows() {
 
     let sunk = other.column("SELECT state_after FROM steps WHERE action = 'gvn-sink' AND changed LIMIT 1");
     other.ok("verify r");
+    other.ok("verify derived");
     assert_contains(&other.ok(&format!("show {}", sunk[0])).stdout, "define");
     assert_contains(
         &other.error(&format!("import {}", home.path("r").display())),

@@ -70,6 +70,7 @@ impl Arrival {
             .bind(placed.start_nanoseconds)
             .bind(placed.best_cost)
             .bind(&placed.best_actions)
+            .bind(placed.source_state.map(|state| Uuid::from_u128(state.0)))
             .execute(&mut **transaction)
             .await?;
         Ok(())

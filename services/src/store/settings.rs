@@ -2,7 +2,6 @@
 
 use anyhow::Context;
 use phasemill_schema::edit::{Edit, Settings};
-use phasemill_schema::id::{ProgramId, digest};
 use phasemill_schema::program::StartModule;
 use sqlx::types::{Json, Uuid};
 
@@ -34,7 +33,7 @@ impl Store {
 
     /// Stores the program that `source` is with `module` for its start.
     pub async fn derive(&self, source: &Member, module: &StartModule) -> anyhow::Result<Member> {
-        let id = ProgramId(digest([source.id.0, module.state.0].map(u128::to_le_bytes)));
+        let id = source.id.derived(module.state);
         sqlx::query(sql!("derive_program"))
             .bind(&source.name)
             .bind(Uuid::from_u128(source.id.0))

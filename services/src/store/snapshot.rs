@@ -48,6 +48,8 @@ pub struct RunProgram {
     pub runnable: bool,
     pub not_runnable: Option<String>,
     pub start_state: StateId,
+    /// The start state of the program that the run's config derived it from.
+    pub source_state: Option<StateId>,
     pub start_cost: Option<i64>,
     pub o3_cost: Option<i64>,
     pub oz_cost: Option<i64>,
@@ -86,6 +88,7 @@ fn program(row: PgRow) -> sqlx::Result<RunProgram> {
         runnable: row.try_get("runnable")?,
         not_runnable: row.try_get("not_runnable")?,
         start_state: StateId(row.try_get::<Uuid, _>("start_state")?.as_u128()),
+        source_state: row.try_get::<Option<Uuid>, _>("source_state")?.map(|id| StateId(id.as_u128())),
         start_cost: row.try_get("start_cost")?,
         o3_cost: row.try_get("o3_cost")?,
         oz_cost: row.try_get("oz_cost")?,
