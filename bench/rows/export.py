@@ -21,6 +21,8 @@ from .storage import EPISODES, FLAGS, STEPS, TWIN
 
 LEAST_RATE = 200_000
 MOST_GROWTH = 1.25
+# Rebuilding IR runs the passes again, so it gets a small run.
+IR_EPISODES = 10
 
 # A copy has a start state of its own, but the same origin, so the splits get their usual shares.
 COPY = f"""
@@ -90,6 +92,7 @@ def export(bench: Bench) -> None:
     sources = bench.programs.csmith(MEDIUM, bench.scaled(20))
     with bench.cluster.empty_site(CORES) as site:
         real = measure(site, sources, EPISODES, FLAGS).steps
+        few = measure(site, sources, IR_EPISODES, FLAGS, name="few").steps
         copies = math.ceil(bench.scaled(STEPS) / 10 / real)
         progress(f"  copying {real:,} steps {copies} and {10 * copies} times")
         site.sql(COPY.format(name="small", copies=copies))
@@ -105,7 +108,7 @@ def export(bench: Bench) -> None:
             _export(site, "small", steps, "--format=jsonl"),
             _export(site, "small", steps, "--format=csv"),
             _export(site, RUN, real, "--format=minari"),
-            _export(site, RUN, real, "--ir"),
+            _export(site, "few", few, "--ir"),
         ]
         with tempfile.TemporaryDirectory(prefix="phasemill-bench-") as folder:
             _timed(site, real, "export", RUN, "-o", folder, "--programs")
