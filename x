@@ -10,10 +10,11 @@ usage() {
 
 target=${CARGO_TARGET_DIR:-target}
 phasemill=$target/release/phasemill
+venv=$target/venv
 # g++ also brings libstdc++'s headers, which clang needs for C++ programs, and postgresql brings psql.
 to_run=(gcc g++ llvm-22-dev zlib1g-dev libzstd-dev clang-22 postgresql)
-to_measure=("${to_run[@]}" rabbitmq-server llvm-22 lld-22 csmith libcsmith-dev libstb-dev iproute2 python3)
-to_test=("${to_measure[@]}" procps python3-venv)
+to_measure=("${to_run[@]}" rabbitmq-server llvm-22 lld-22 csmith libcsmith-dev libstb-dev iproute2 python3-venv)
+to_test=("${to_measure[@]}" procps)
 for_compilergym=(libtinfo5)
 linters=(ruff==0.17.8 mypy==2.5.0)
 
@@ -93,13 +94,19 @@ run_demo() {
     FROM steps WHERE program = 'n-body' AND episode = 0 ORDER BY step"
 }
 
+# The package is installed in place, so only a change to what it needs, or a move, installs it again.
+need_python() {
+  local wanted
+  wanted=$(echo "$PWD ${linters[*]}" && cat python/pyproject.toml python/tests/requirements.txt)
+  [[ $(cat "$venv/installed" 2>/dev/null) == "$wanted" ]] && "$venv/bin/mypy" -V &>/dev/null && return
+  echo "installing Python packages in $venv" >&2
+  python3 -m venv --clear "$venv"
+  "$venv/bin/pip" install -q --disable-pip-version-check "${linters[@]}" -e './python[test]' \
+    -r python/tests/requirements.txt >&2
+  echo "$wanted" >"$venv/installed"
+}
+
 lint_python() {
-  local venv=$target/venv
-  if [[ $(cat "$venv/installed" 2>/dev/null) != "${linters[*]}" ]] || ! "$venv/bin/mypy" -V &>/dev/null; then
-    python3 -m venv --clear "$venv"
-    "$venv/bin/pip" install -q --disable-pip-version-check "${linters[@]}"
-    echo "${linters[*]}" >"$venv/installed"
-  fi
   "$venv/bin/ruff" check --no-cache
   "$venv/bin/ruff" format --check --no-cache
   "$venv/bin/mypy" --strict --cache-dir "$target/mypy"
@@ -108,11 +115,13 @@ lint_python() {
 run_tests() {
   need "${to_test[@]}" ${1:+"${for_compilergym[@]}"}
   need_zlib_examples
+  need_python
   [[ -z $1 ]] || bench/peers/setup.sh "$target/peers"
   cargo fmt --all --check
   cargo clippy --release --locked --workspace --all-targets -- -D warnings
   lint_python
   cargo test --release --locked --workspace
+  PHASEMILL_BINARY=$(realpath "$phasemill") "$venv/bin/pytest" -q -p no:cacheprovider python
   if [[ -n $1 ]]; then
     build
     python3 -m bench.check_features
@@ -122,6 +131,7 @@ run_tests() {
 run_bench() {
   need "${to_measure[@]}" "${for_compilergym[@]}" libclang-rt-22-dev
   need_zlib_examples
+  need_python
   build
   exec python3 -m bench "$@"
 }

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..context import Bench
-from . import limits, rewards, scale, speed, storage
+from . import agents, limits, rewards, scale, speed, storage
 
 
 class Row(NamedTuple):
@@ -22,5 +22,6 @@ ROWS = {
     "scale": Row(scale.scale, "the servers' share of the CPU, and the gain from a second worker"),
     "limits": Row(limits.limits, "memory, the start of a huge run, and a repeated run"),
     "storage": Row(storage.storage, "the database at ten million steps"),
+    "agents": Row(agents.agents, "an agent's steps, alone and in batches", needs_compilergym=True),
     "rewards": Row(rewards.rewards, "how well the costs rank states by their runtime"),
 }
