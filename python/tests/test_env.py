@@ -167,6 +167,26 @@ def test_the_same_settings_share_a_run_until_a_source_changes(make, tmp_path):
     assert make(programs=source).reset()[1]["start_cost"] > first.reset()[1]["start_cost"]
 
 
+def test_a_run_follows_the_default_config_its_edits_and_its_space(make, local, programs, tmp_path):
+    def start(**options):
+        return make(programs=programs / "gcd.c", **options).reset()[1]["start_cost"]
+
+    plain, promoted = (evaluated(programs / "gcd.c", passes, "ir-count")["ir_count"] for passes in ([], ["sroa"]))
+    assert (start(), start(edit=["before+=dce", "before=sroa"])) == (plain, promoted)
+    local.run("config", "edit", "before=sroa")
+    try:
+        assert start() == promoted < plain
+    finally:
+        local.run("config", "edit", "preset=plain")
+
+    space = tmp_path / "mine.toml"
+    for actions in ["dce"], ["dce", "function(sroa,dce)"]:
+        space.write_text(f"actions = {actions}")
+        assert list(make(programs=programs / "gcd.c", space=str(space)).actions) == actions
+    (score,) = phasemill.evaluate(programs / "gcd.c", ["function(sroa, dce) dce"], space=str(space), url=local.url)
+    assert score.actions == ("function(sroa,dce)", "dce")
+
+
 def test_a_file_that_cannot_be_imported_is_reported(make, tmp_path):
     (tmp_path / "good.c").write_text("int f(int x) { return x; }")
     (tmp_path / "bad.c").write_text("int f(")

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import gymnasium
 import numpy as np
 import pytest
-from harness import Site, evaluated
+from harness import BINARY, Site, evaluated
 
 import phasemill
 from phasemill import PhasemillEnv, RunClosedError, UnavailableError
@@ -164,6 +164,9 @@ def test_an_existing_run_needs_only_the_agent_role_and_no_binary(local, programs
     local.sql("CREATE ROLE learner LOGIN PASSWORD 'learner' IN ROLE phasemill_agent")
     parts = urlsplit(local.url)
     url = parts._replace(netloc=f"learner:learner@{parts.hostname}:{parts.port}").geturl()
+    with monkeypatch.context() as with_binary, pytest.raises(phasemill.PhasemillError, match="may not create runs"):
+        with_binary.setenv("PHASEMILL_BINARY", str(BINARY))
+        PhasemillEnv(programs=programs, url=url)
     env = PhasemillEnv(run=run, url=url, programs=["sieve"])
     assert env.reset()[1]["program"] == "sieve"
     (score,) = phasemill.evaluate("sieve", ["mem2reg"], run=run, url=url)

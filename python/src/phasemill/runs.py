@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
+from psycopg.errors import InsufficientPrivilege
+
 from .client import PATIENCE, Client, require_open
 from .errors import PhasemillError
 from .local import DATABASE_URL, binary, database_url
@@ -32,6 +34,7 @@ class RunSettings(TypedDict, total=False):
     without: Names
     finish: str
     cflags: str
+    edit: str | Sequence[str]
 
 
 class Settings(RunSettings, total=False):
@@ -100,7 +103,9 @@ def _arguments(programs: Sequence[str], observe: Iterable[str], settings: RunSet
         options["without"] = ",".join(sorted(without))
     # Left out, it would stand for observations that nobody reads.
     options["observe"] = ",".join(sorted({"ir-count", *observe}))
+    edits = options.pop("edit", ())
     flags = [f"--{name}={value}" for name, value in sorted(options.items())]
+    flags += [f"--edit={edit}" for edit in ([edits] if isinstance(edits, str) else edits)]
     return [*flags, "--", *(os.path.expanduser(program) for program in programs)]  # noqa: PTH111
 
 
@@ -125,10 +130,14 @@ def _version(path: Path) -> list[tuple[str, int, int]]:
     return [(str(file.resolve()), facts.st_size, facts.st_ctime_ns) for file, facts in found]
 
 
-def _shared_name(programs: Sequence[str], arguments: Sequence[str], space: str) -> str:
+def _shared_name(client: Client, programs: Sequence[str], arguments: Sequence[str], space: str) -> str:
     """Only the bundled programs are known to stay the same from one process to the next: a file may include
     any header, and a corpus may be added to."""
     identity: list[object] = [arguments, _version(Path(binary())), _version(Path(space))]
+    try:
+        identity += client.rows("SELECT max(version) FROM configs")
+    except InsufficientPrivilege:
+        raise PhasemillError("this login may not create runs, so pass the name of an existing `run`") from None
     for path in (Path(program).expanduser() for program in programs):
         if path.parts[:1] != ("builtin",) or path.exists():
             identity += [_THIS_PROCESS, _version(path.parent if path.name == "program.toml" else path)]
@@ -138,7 +147,7 @@ def _shared_name(programs: Sequence[str], arguments: Sequence[str], space: str) 
 def shared_run(client: Client, programs: Sequence[str], observe: Iterable[str], settings: RunSettings) -> Run:
     """An open run with these settings, which is made if there is none."""
     arguments = _arguments(programs, observe, settings)
-    stem = _shared_name(programs, arguments, settings.get("space", "optclang"))
+    stem = _shared_name(client, programs, arguments, settings.get("space", "optclang"))
     # Of many processes that start at once, one imports and the others wait for it.
     client.rows("SELECT pg_advisory_lock(hashtextextended(%(stem)s, 0))", stem=stem)
     try:
@@ -167,8 +176,8 @@ def existing_run(client: Client, name: str, observe: Iterable[str], settings: Ru
         raise PhasemillError(f"there is no run for agents called `{name}`; `phasemill.create_run` makes one")
     status, error, length, reward, observed, actions, without, space, finish, programs = found[0]
     require_open(name, status, error)
-    if "cflags" in settings:
-        raise ValueError(f"the programs of the run `{name}` are compiled already, so `cflags` cannot apply")
+    if late := settings.keys() & {"cflags", "edit"}:
+        raise ValueError(f"the run `{name}` is made already, so `{min(late)}` cannot apply")
     for setting, actual, wanted in [
         ("length", length, settings.get("length", length)),
         ("reward", reward, settings.get("reward", reward)),
