@@ -171,7 +171,9 @@ def test_a_run_follows_the_default_config_its_edits_and_its_space(make, local, p
     def start(**options):
         return make(programs=programs / "gcd.c", **options).reset()[1]["start_cost"]
 
-    plain, promoted = (evaluated(programs / "gcd.c", passes, "ir-count")["ir_count"] for passes in ([], ["sroa"]))
+    plain, promoted = (
+        evaluated(programs / "gcd.c", passes, "ir-count")["ir_count"] for passes in ([], ["sroa"])
+    )
     assert (start(), start(edit=["before+=dce", "before=sroa"])) == (plain, promoted)
     local.run("config", "edit", "before=sroa")
     try:
@@ -183,7 +185,9 @@ def test_a_run_follows_the_default_config_its_edits_and_its_space(make, local, p
     for actions in ["dce"], ["dce", "function(sroa,dce)"]:
         space.write_text(f"actions = {actions}")
         assert list(make(programs=programs / "gcd.c", space=str(space)).actions) == actions
-    (score,) = phasemill.evaluate(programs / "gcd.c", ["function(sroa, dce) dce"], space=str(space), url=local.url)
+    (score,) = phasemill.evaluate(
+        programs / "gcd.c", ["function(sroa, dce) dce"], space=str(space), url=local.url
+    )
     assert score.actions == ("function(sroa,dce)", "dce")
 
 

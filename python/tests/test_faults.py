@@ -164,7 +164,10 @@ def test_an_existing_run_needs_only_the_agent_role_and_no_binary(local, programs
     local.sql("CREATE ROLE learner LOGIN PASSWORD 'learner' IN ROLE phasemill_agent")
     parts = urlsplit(local.url)
     url = parts._replace(netloc=f"learner:learner@{parts.hostname}:{parts.port}").geturl()
-    with monkeypatch.context() as with_binary, pytest.raises(phasemill.PhasemillError, match="may not create runs"):
+    with (
+        monkeypatch.context() as with_binary,
+        pytest.raises(phasemill.PhasemillError, match="may not create runs"),
+    ):
         with_binary.setenv("PHASEMILL_BINARY", str(BINARY))
         PhasemillEnv(programs=programs, url=url)
     env = PhasemillEnv(run=run, url=url, programs=["sieve"])

@@ -137,7 +137,9 @@ def _shared_name(client: Client, programs: Sequence[str], arguments: Sequence[st
     try:
         identity += client.rows("SELECT max(version) FROM configs")
     except InsufficientPrivilege:
-        raise PhasemillError("this login may not create runs, so pass the name of an existing `run`") from None
+        raise PhasemillError(
+            "this login may not create runs, so pass the name of an existing `run`"
+        ) from None
     for path in (Path(program).expanduser() for program in programs):
         if path.parts[:1] != ("builtin",) or path.exists():
             identity += [_THIS_PROCESS, _version(path.parent if path.name == "program.toml" else path)]
