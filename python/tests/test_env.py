@@ -189,6 +189,9 @@ def test_a_run_follows_the_default_config_its_edits_and_its_space(make, local, p
         programs / "gcd.c", ["function(sroa, dce) dce"], space=str(space), url=local.url
     )
     assert score.actions == ("function(sroa,dce)", "dce")
+    env = make(programs=programs / "gcd.c", space=str(space))
+    env.reset()
+    assert env.step(1)[4]["changed"]
 
 
 def test_a_file_that_cannot_be_imported_is_reported(make, tmp_path):

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import gymnasium
 import numpy as np
 import pytest
-from harness import BINARY, Site, evaluated
+from harness import BINARY, Site, evaluated, until
 
 import phasemill
 from phasemill import PhasemillEnv, RunClosedError, UnavailableError
@@ -90,6 +90,16 @@ def test_results_that_came_while_the_connection_was_down_are_fetched(local, run)
     ending = "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE application_name = 'doomed'"
     assert local.sql(ending) == [{"pg_terminate_backend": True}]
     assert envs.receive()[1].tolist() == [local.steps(episode)[0]["reward"] for episode in envs.episodes]
+
+
+def test_the_connection_closes_with_the_last_fork(local, run):
+    env = PhasemillEnv(run=run, url=f"{local.url}?application_name=shared")
+    env.reset()
+    twin = env.fork()
+    env.close()
+    assert twin.step("mem2reg")[1] > 0
+    twin.close()
+    until(lambda: not local.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'shared'"))
 
 
 def test_a_database_that_stays_away_is_an_error_without_the_password(local, run):

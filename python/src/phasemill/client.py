@@ -29,6 +29,7 @@ _RETRY_SECONDS = 0.1
 # With these, a server that vanishes without closing the connection is noticed in about half a minute.
 _CONNECTION_DEFAULTS = {
     "application_name": "phasemill-python",
+    "client_encoding": "UTF8",
     "connect_timeout": 10,
     "keepalives_idle": 10,
     "keepalives_interval": 5,

@@ -46,6 +46,11 @@ def literal(numbers: NDArray[Any]) -> str:
     return f"{{{str(numbers.tolist())[1:-1]}}}"
 
 
+def _quoted(name: str) -> str:
+    """As an element of such an array."""
+    return '"{}"'.format(name.replace("\\", "\\\\").replace('"', '\\"'))
+
+
 def _with_own_arrays(original: T) -> T:
     twin = copy.copy(original)
     vars(twin).update({name: it.copy() for name, it in vars(twin).items() if isinstance(it, np.ndarray)})
@@ -90,7 +95,7 @@ class Episodes:
                 raise ValueError("`programs` is empty")
         self._known_programs = frozenset(self.run.programs)
         runs.require_programs(self.run, self.programs)
-        self._actions = np.array(self.run.actions, object)
+        self._actions = np.array([_quoted(name) for name in self.run.actions], object)
         self.observed = {name: observations.observed(name, count, self.client, self.run) for name in needed}
 
         self._slots: dict[int, int] = {}
@@ -155,7 +160,7 @@ class Episodes:
         return {
             "episodes": literal(self.ids[slots]),
             "steps": literal(self.steps[slots] + 1),
-            "actions": self._actions[actions].tolist(),
+            "actions": f"{{{','.join(self._actions[actions].tolist())}}}",
             "probabilities": None if probabilities is None else literal(np.asarray(probabilities, float)),
             "submit_key": self.client.key(),
         }
