@@ -23,6 +23,8 @@ Names = str | Sequence[str]
 
 # Forked children inherit it, and so share their parent's runs.
 _THIS_PROCESS = uuid.uuid4().hex
+# A slow import reports to standard error, between the messages that matter.
+_PROGRESS = re.compile(r"^\w+: [\d,]+/[\d,]+ programs, .*\n", re.MULTILINE)
 
 
 class RunSettings(TypedDict, total=False):
@@ -117,7 +119,7 @@ def _create(url: str, name: str, arguments: Sequence[str]) -> None:
         capture_output=True,
         errors="replace",
     )
-    said = ended.stderr.strip().removeprefix("phasemill: ")
+    said = _PROGRESS.sub("", ended.stderr).strip().removeprefix("phasemill: ")
     if ended.returncode != 0:
         raise PhasemillError(said or f"`phasemill run` ended with the code {ended.returncode}")
     if said:
