@@ -171,8 +171,8 @@ def test_an_existing_run_needs_only_the_agent_role_and_no_binary(local, programs
     with pytest.raises(UnavailableError, match=r"cannot find the program.*PHASEMILL_BINARY"):
         PhasemillEnv(programs=programs, url=local.url)
 
-    local.sql("CREATE ROLE learner LOGIN PASSWORD 'learner' IN ROLE phasemill_agent")
     parts = urlsplit(local.url)
+    local.sql(f"CREATE ROLE learner LOGIN PASSWORD 'learner' IN ROLE {parts.path[1:]}_agent")
     url = parts._replace(netloc=f"learner:learner@{parts.hostname}:{parts.port}").geturl()
     with (
         monkeypatch.context() as with_binary,
