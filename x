@@ -14,7 +14,8 @@ venv=$target/venv
 # g++ also brings libstdc++'s headers, which clang needs for C++ programs, and postgresql brings psql.
 to_run=(gcc g++ llvm-22-dev zlib1g-dev libzstd-dev clang-22 postgresql)
 to_measure=("${to_run[@]}" rabbitmq-server llvm-22 lld-22 csmith libcsmith-dev libstb-dev iproute2 python3-venv)
-to_test=("${to_measure[@]}" procps)
+to_test=("${to_measure[@]}" procps openssl util-linux mount)
+for_images=(buildah debootstrap runc)
 for_compilergym=(libtinfo5)
 linters=(ruff==0.17.8 mypy==2.5.0)
 
@@ -113,7 +114,7 @@ lint_python() {
 }
 
 run_tests() {
-  need "${to_test[@]}" ${1:+"${for_compilergym[@]}"}
+  need "${to_test[@]}" ${1:+"${for_compilergym[@]}" "${for_images[@]}"}
   need_zlib_examples
   need_python
   [[ -z $1 ]] || bench/peers/setup.sh "$target/peers"
@@ -125,6 +126,9 @@ run_tests() {
   if [[ -n $1 ]]; then
     build
     python3 -m bench.check_features
+    python3 -m bench faults --fraction 0.1
+    deploy/test/prepare.sh "$target/deploy"
+    cargo test --release --locked --workspace --test e2e -- --ignored deploy::
   fi
 }
 
