@@ -23,7 +23,7 @@ def parse_arguments() -> argparse.Namespace:
         epilog="\n".join(["rows:", *(f"  {name:10}{row.title}" for name, row in ROWS.items())]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("rows", nargs="*", metavar="ROW", help="[default: all]")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="[default: all but tune]")
     parser.add_argument("--local", action="store_true", help="use `phasemill up --local`, with no RabbitMQ")
     parser.add_argument(
         "--fraction",
@@ -39,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--fraction must be above 0, and at most 1")
     if not args.phasemill.is_file():
         parser.error(f"there is no binary at {args.phasemill}")
-    args.rows = args.rows or list(ROWS)
+    args.rows = args.rows or [name for name, row in ROWS.items() if not row.only_by_name]
     return args
 
 

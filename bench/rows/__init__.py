@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..context import Bench
-from . import agents, export, faults, limits, rewards, scale, speed, storage
+from . import agents, export, faults, limits, rewards, scale, speed, storage, tune
 
 
 class Row(NamedTuple):
     run: Callable[[Bench], None]
     title: str
     needs_compilergym: bool = False
+    only_by_name: bool = False
 
 
 ROWS = {
@@ -26,4 +27,5 @@ ROWS = {
     "agents": Row(agents.agents, "an agent's steps, alone and in batches", needs_compilergym=True),
     "rewards": Row(rewards.rewards, "how well the costs rank states by their runtime"),
     "faults": Row(faults.faults, "rows and recovery through 200 faults"),
+    "tune": Row(tune.tune, "the gain over -Oz and -O3; it takes over two CPU-hours", only_by_name=True),
 }

@@ -41,8 +41,6 @@ pub struct Tuning {
     pub baseline: Vec<u16>,
     /// How many winners a second round tries on every program. With none, there is no second round.
     pub share: u16,
-    /// Actions that are picked only for programs whose output can be checked.
-    pub doubtful: Vec<u16>,
     /// Whether to add random actions to the baseline and learn nothing, for comparison.
     pub random: bool,
 }

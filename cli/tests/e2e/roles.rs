@@ -31,6 +31,11 @@ fn a_cluster_runs_under_its_roles() {
     client.ok("run mine --name timed --episodes 1 --length 1 --reward runtime");
     client.ok("verify first");
     client.ok("delete timed");
+    client.ok("tune fixtures/word-count fixtures/hard/twin-structs.c --name tuned --reward ir-count --budget 10evals");
+    client.ok("verify tuned --episodes 1");
+    reader.ok("export tuned --best -o best");
+    reader.ok("pick tuned");
+    client.ok("delete tuned");
 
     let agent = servers.login("mill", "agent");
     client.ok("run builtin/n-body --name play --policy agent --length 2 --reward ir-count --observe profile");

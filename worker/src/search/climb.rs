@@ -21,10 +21,11 @@ const MOST_FRUITLESS: u32 = 8;
 const MEMORY: f64 = 0.995;
 
 /// The actions that most often gain on -Oz, and those that do on -O3. They are tried first, and more often.
-const FOR_SIZE: &str = "newgvn simplifycfg-late gvn-hoist instcombine-full jump-threading gvn attributor \
-    scc-oz-module-inliner iroutliner mergefunc early-cse-memssa simplifycfg-eager sroa default<Oz> lto<Oz> \
-    function-simplification<Oz> instcombine simplifycfg reg2mem licm sink mldst-motion reassociate";
-const FOR_SPEED: &str = "default<O3> lto<O3> loop-unroll-runtime newgvn gvn licm attributor loop-unswitch irce \
+const FOR_SIZE: &str = "simplifycfg-late iroutliner gvn-hoist instcombine-full jump-threading gvn mergefunc \
+    scc-oz-module-inliner early-cse-memssa simplifycfg-eager simplifycfg-sink sroa default<Oz> default<Os> \
+    default<O1> lto<Oz> function-simplification<Oz> instcombine reg2mem licm sink mergereturn nary-reassociate \
+    break-crit-edges loop-rotate lower-switch flatten-cfg drop-unnecessary-assumes";
+const FOR_SPEED: &str = "default<O3> lto<O3> loop-unroll-runtime gvn licm loop-unswitch irce \
     dfa-jump-threading jump-threading simplifycfg-eager gvn-hoist slp-vectorizer instcombine sroa inline \
     function-simplification<O3> loop-versioning-licm loop-reduce sink early-cse-memssa module-inline";
 
@@ -33,6 +34,8 @@ enum Kind {
     Append,
     /// Appends some actions, and then the sequence's own end once more, to tidy up after them.
     Again,
+    /// Appends many actions, then a stock pipeline, and then the sequence's own end. It leaves a local optimum.
+    Shake,
     Insert,
     Replace,
     Remove,
@@ -40,7 +43,8 @@ enum Kind {
     Splice,
 }
 
-const KINDS: [Kind; 6] = [Kind::Append, Kind::Again, Kind::Insert, Kind::Replace, Kind::Remove, Kind::Splice];
+const KINDS: [Kind; 7] =
+    [Kind::Append, Kind::Again, Kind::Shake, Kind::Insert, Kind::Replace, Kind::Remove, Kind::Splice];
 
 #[derive(Clone, Copy, Default)]
 struct Record {
@@ -61,6 +65,8 @@ pub struct Move {
 pub struct Climb {
     dice: Dice,
     choices: Vec<u16>,
+    /// Those of the choices that are stock pipelines.
+    pipelines: Vec<u16>,
     length: usize,
     /// A measurement's work, in steps.
     measuring: f64,
@@ -106,9 +112,12 @@ impl Climb {
         untried.reverse();
         let (kinds, tried, elders, stalled, fruitless) = Default::default();
         let members = vec![root.clone()];
+        let is_pipeline = |action: &u16| space.actions[usize::from(*action)].name.contains("<O");
+        let pipelines = choices.iter().copied().filter(is_pipeline).collect();
         Self {
             dice,
             choices,
+            pipelines,
             length,
             measuring,
             actions,
@@ -163,6 +172,7 @@ impl Climb {
     pub fn condemn(&mut self, leader: &Reached, step: usize) {
         let (action, state) = (leader.way[step].action, leader.way[step].state);
         self.choices.retain(|choice| *choice != action);
+        self.pipelines.retain(|choice| *choice != action);
         self.untried.retain(|choice| *choice != action);
         let root = &self.root.way;
         let is_sound = |reached: &Reached| {
@@ -175,14 +185,19 @@ impl Climb {
         admit(&mut self.members, self.root.clone());
     }
 
-    /// From one to `most` actions, by their records.
-    fn some_actions(&mut self, most: usize) -> Vec<u16> {
+    /// An action or a stock pipeline, by their records.
+    fn favourite(&mut self, is_pipeline: bool) -> u16 {
         let weight = |action: &u16| {
             let Record { wins, tries } = self.actions[usize::from(*action)];
             (wins + 0.15) / (tries + 4.0)
         };
-        let count = 1 + self.dice.below(most);
-        (0..count).map(|_| self.choices[self.dice.weighted(self.choices.iter().map(weight))]).collect()
+        let among = if is_pipeline { &self.pipelines } else { &self.choices };
+        among[self.dice.weighted(among.iter().map(weight))]
+    }
+
+    /// From one to `most` of them.
+    fn some_actions(&mut self, most: usize) -> Vec<u16> {
+        (0..=self.dice.below(most)).map(|_| self.favourite(false)).collect()
     }
 
     fn change(&mut self) -> Move {
@@ -195,12 +210,17 @@ impl Climb {
         let new = match kind {
             Kind::Append => self.some_actions(5),
             Kind::Again | Kind::Insert => self.some_actions(3),
+            Kind::Shake => {
+                let mut new = self.some_actions(10);
+                new.extend((!self.pipelines.is_empty()).then(|| self.favourite(true)));
+                new
+            }
             Kind::Replace => self.some_actions(2),
             Kind::Remove | Kind::Splice => Vec::new(),
         };
         let (kept, mut rest) = match kind {
             Kind::Append => (end, Vec::new()),
-            Kind::Again => (end, own[at..].to_vec()),
+            Kind::Again | Kind::Shake => (end, own[at..].to_vec()),
             Kind::Insert => (at, own[at..].to_vec()),
             Kind::Replace => (at, own[at + 1..].to_vec()),
             Kind::Remove => (at, own[end.min(at + 1 + self.dice.below(3))..].to_vec()),
@@ -250,7 +270,7 @@ impl Climb {
             };
             match reached.as_ref().map(acted) {
                 // One that changes something without a gain may still open the way for another.
-                Some(true) => (record.wins, record.tries) = (record.wins + won + 0.01, record.tries + 1.0),
+                Some(true) => (record.wins, record.tries) = (record.wins + won + 0.05, record.tries + 1.0),
                 Some(false) => record.tries += 2.0,
                 // A failure costs two engines and their memo.
                 None => record.tries += 50.0,

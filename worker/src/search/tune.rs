@@ -185,11 +185,9 @@ impl Tuner<'_, '_> {
         let Some(earlier) = &self.round.earlier else { return Ok(None) };
         let own = self.whole(&earlier.actions, guide).await?;
         own.iter().for_each(|own| climb.adopt(own.clone()));
-        let doubtful: &[u16] = if self.can_run() { &[] } else { &self.tuning.doubtful };
-        let is_usable = |actions: &&Vec<u16>| !actions.iter().any(|action| doubtful.contains(action));
         for actions in &self.round.shared {
             let mut reached = None;
-            if is_usable(&actions) && self.spent() < until {
+            if self.spent() < until {
                 reached = self.whole(actions, self.reward).await?;
                 reached = self.if_sound(reached).await?;
             }
@@ -199,7 +197,7 @@ impl Tuner<'_, '_> {
             }
             reached.into_iter().for_each(|reached| climb.adopt(reached));
         }
-        for actions in self.round.shared.iter().filter(is_usable) {
+        for actions in &self.round.shared {
             if self.spent() < until {
                 let best = climb.best();
                 let reached = self.lab.end(&best.branch(best.way.len(), &actions[..]), guide).await?;
@@ -215,7 +213,7 @@ impl Tuner<'_, '_> {
         let entrants: Vec<_> = earlier.chain(climb.leaders().into_iter().map(Reached::actions)).collect();
         climb.rescale(root.clone());
         for (place, actions) in entrants.iter().enumerate() {
-            if place == 0 || self.spent() < until {
+            if *actions != root.actions() && (place == 0 || self.spent() < until) {
                 self.whole(actions, self.reward).await?.into_iter().for_each(|reached| climb.offer(reached));
             }
         }
@@ -255,11 +253,9 @@ impl Tuner<'_, '_> {
         let guide = if reward == Observation::Runtime { Observation::EstCycles } else { reward };
         let first =
             if guide == reward { Some(root.clone()) } else { self.whole(&root.actions(), guide).await? };
-        let mut choices = config.choices();
-        choices.retain(|action| self.can_run() || !self.tuning.doubtful.contains(action));
         let aim = (reward.runs_program(), if reward == Observation::IrCount { 0.0 } else { 10.0 });
         let first = first.unwrap_or(root.clone());
-        let mut climb = Climb::new(dice, &config.space, choices, config.length.into(), aim, first);
+        let mut climb = Climb::new(dice, &config.space, config.choices(), config.length.into(), aim, first);
 
         let (climbing, shortening) = self.schedule();
         let earlier = self.borrow(&mut climb, guide, climbing, &mut tuned).await?;

@@ -28,8 +28,9 @@ use crate::site::Site;
 use crate::workforce::Engines;
 use crate::{interruptible, pipelines, stock};
 
-/// LLVM's own pipelines never run these, and they miscompile some of the bundled programs.
-const DOUBTFUL: [&str; 1] = ["newgvn"];
+/// In LLVM 22 these miscompile ordinary programs, often by dropping code. A search rewards that, and a run shows it
+/// only if its input needs that code.
+const DOUBTFUL: [&str; 2] = ["newgvn", "attributor"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -127,17 +128,18 @@ impl Args {
         // A winner is of use to a build only if stock LLVM can apply it.
         let wants_stock = self.recipe.is_some() || self.check.is_some();
         for (place, action) in config.space.actions.iter().enumerate() {
-            if place >= own || wants_stock && stock::passes(std::slice::from_ref(action)).is_none() {
+            let is_doubtful = DOUBTFUL.iter().any(|pass| action.pipeline.contains(pass));
+            let is_doubtful = is_doubtful && !self.searching.allows(action);
+            if place >= own
+                || is_doubtful
+                || wants_stock && stock::passes(std::slice::from_ref(action)).is_none()
+            {
                 config.without.insert(action.name.clone());
             }
         }
-        let doubtful = (0..).zip(&config.space.actions).filter(|(_, action)| {
-            DOUBTFUL.iter().any(|pass| action.pipeline.contains(pass)) && !self.searching.allows(action)
-        });
-        let doubtful = doubtful.map(|(number, _)| number).collect();
         let (budget, random) = (self.budget, self.random);
         let share = if random { 0 } else { self.share };
-        config.search = Some(Search::Tune(Tuning { budget, baseline, share, doubtful, random }));
+        config.search = Some(Search::Tune(Tuning { budget, baseline, share, random }));
         config.check()?;
         Ok(config)
     }

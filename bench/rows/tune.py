@@ -1,0 +1,153 @@
+"""What `tune` gains over -Oz and -O3, beside random search at the same budget.
+
+The search was shaped on zlib's `zpipe`, `gzjoin` and `fitblk`, and on the bundled programs in `SHAPED_ON`.
+Keep the others out of that, since the figures are of them.
+"""
+
+import json
+import shlex
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from ..cluster import Site
+from ..commands import BenchError, output, progress
+from ..context import CORES, Bench
+from ..programs import bundled, zlib_example
+from ..report import verdict
+
+SECONDS = 60
+TARGETS = {"ir-count": 1.15, "text-size": 1.06, "runtime": 1.05}
+SHAPED_ON = ["lz77-codec", "n-body"]
+ZLIB = ["enough", "example", "gun", "gzappend", "gzlog", "gznorm", "minigzip", "zran"]
+STB = ["stb_c_lexer", "stb_ds", "stb_dxt", "stb_perlin", "stb_sprintf", "stb_image_write"]
+LUA = ["lcode", "ldo", "lgc", "llex", "lstrlib", "ltable"]
+
+LUA_PACKAGE = """[package]
+name = "sources"
+version = "0.0.0"
+edition = "2024"
+[lib]
+path = "lib.rs"
+[dependencies]
+lua-src = "=551.1.1"
+[workspace]
+"""
+HOST = """#include <stdio.h>
+#include "lauxlib.h"
+#include "lualib.h"
+int main(int count, char **words) {
+    lua_State *lua = luaL_newstate();
+    luaL_openlibs(lua);
+    if (count == 2 && luaL_dofile(lua, words[1]) == LUA_OK) return 0;
+    puts(lua_tostring(lua, -1));
+    return 1;
+}
+"""
+MAKEFILE = """CFLAGS = -Oz
+lua: $(patsubst %.c,%.o,$(wildcard *.c))
+\t$(CC) $^ -lm -o $@
+test: lua
+\t./lua script.lua > actual.txt && cmp actual.txt expected.txt
+"""
+SCRIPT = """local words, counts = {}, setmetatable({}, {__index = function() return 0 end})
+for i = 1, 20000 do words[i] = ("%x"):format(i * 2654435761 % 4093) end
+for word in table.concat(words, " "):gmatch("%w+") do counts[word] = counts[word] + 1 end
+table.sort(words, function(a, b) return counts[a] > counts[b] or counts[a] == counts[b] and a < b end)
+print(words[1], counts[words[1]], (words[#words]:rep(3, "-"):gsub("%d", "<%0>")):upper())
+local squares = coroutine.wrap(function() for i = 1, 4 do coroutine.yield(i / 3, i // 2, i << 3) end end)
+for _ = 1, 4 do print(squares()) end
+print(pcall(error, "raised", 0), select(2, load("return 1 +", "=text")))
+print(load(string.dump(function(x) return math.sqrt(x) .. utf8.char(955) end), "", "b")(49))
+print(string.unpack("<i4dz", string.pack("<i4dz", -7, 0.5, "end")))
+for i = 1, 50000 do words[i % 100 + 1] = {i, tostring(i)} end
+print(collectgarbage(), #words, words[1][2])
+"""
+
+
+def _lua_sources(folder: Path) -> Path:
+    """A copy of Lua 5.4, from the crate that carries it."""
+    (folder / "Cargo.toml").write_text(LUA_PACKAGE)
+    (folder / "lib.rs").touch()
+    packages = json.loads(output("cargo", "metadata", "--format-version=1", cwd=folder))["packages"]
+    crate = next(
+        Path(package["manifest_path"]).parent for package in packages if package["name"] == "lua-src"
+    )
+    return Path(shutil.copytree(crate / "lua-5.4.9", folder / "lua"))
+
+
+def _tune(
+    site: Site, sources: Sequence[Path], *options: str, cwd: Path | None = None
+) -> list[dict[str, Any]]:
+    progress(f"  tuning {len(sources)} programs with {shlex.join(options)}")
+    lines = output(site.binary, "tune", *sources, *options, "--json", settings=site.settings, cwd=cwd)
+    winners = [json.loads(line) for line in lines.splitlines()]
+    if len(winners) != len(sources) or any(winner["gain"] is None for winner in winners):
+        raise BenchError("some program has no result")
+    return winners
+
+
+def _timed_gain(site: Site, winner: dict[str, Any]) -> float:
+    """From timings that are taken after the tuning has ended."""
+
+    def relative(passes: str) -> float:
+        options = ["--cflags=-O3", "--edit=level=3", f"--passes={passes}", "--observe=runtime", "--json"]
+        answer = output(site.binary, "eval", f"builtin/{winner['program']}", *options)
+        return float(json.loads(answer)["runtime_relative"])
+
+    return 1.0 if winner["passes"] == "default<O3>" else relative("default<O3>") / relative(winner["passes"])
+
+
+def _code_bytes(binary: Path) -> int:
+    sections = map(str.split, output("llvm-size-22", "-A", binary).splitlines())
+    return next(int(words[1]) for words in sections if words[:1] == [".text"])
+
+
+def _build_lua(bench: Bench, site: Site, folder: Path, budget: str) -> None:
+    sources = sorted(folder.glob("l*.c"))
+    sources = sources[: bench.scaled(len(sources))]
+    for name, text in ("host.c", HOST), ("Makefile", MAKEFILE), ("script.lua", SCRIPT):
+        (folder / name).write_text(text)
+    output("make", f"-j{CORES}", "CC=clang-22", cwd=folder)
+    (folder / "expected.txt").write_text(output(folder / "lua", "script.lua", cwd=folder))
+    stock = _code_bytes(folder / "lua")
+    gate = ["--recipe=phasemill.toml", f"--check=make -j{CORES} test"]
+    winners = _tune(site, sources, "--reward=text-size", budget, *gate, cwd=folder)
+    output("make", "-B", f"-j{CORES}", f"CC={shlex.quote(str(site.binary))} cc", "test", cwd=folder)
+    ours = _code_bytes(folder / "lua")
+    bench.report.paragraph(
+        f"Lua 5.4, built by a Makefile through the wrapper with {len(sources)} files tuned, has"
+        f" {ours:,} bytes of code, and {stock:,} with -Oz ({verdict('smaller', ours < stock)}). It runs its"
+        f" script alike. The check rejected {sum(winner['rejected'] for winner in winners)} winners."
+    )
+
+
+def tune(bench: Bench) -> None:
+    seconds, lines = bench.scaled(SECONDS), []
+    budget = f"--budget={seconds}s"
+    with tempfile.TemporaryDirectory() as scratch, bench.cluster.empty_site(CORES) as site:
+        lua = _lua_sources(Path(scratch))
+        real = [*map(zlib_example, ZLIB), *map(bench.programs.stb, STB), *(lua / f"{name}.c" for name in LUA)]
+        runnable = [source for source in bundled() if source.stem not in SHAPED_ON]
+        for reward, target in TARGETS.items():
+            sources = runnable if reward == "runtime" else real
+            sources = sources[: bench.scaled(len(sources))]
+            gains, used = [], []
+            for strategy in [], ["--random"]:
+                winners = _tune(site, sources, f"--reward={reward}", budget, "--cflags=-lz", *strategy)
+                each = [_timed_gain(site, line) if reward == "runtime" else line["gain"] for line in winners]
+                gains.append(geometric_mean(each))
+                used.append(sum(line["cpu_seconds"] for line in winners) / len(winners))
+            figures = [f"{gains[0]:.3f}", f"{used[0]:.1f}", f"{gains[1]:.3f}", f"{used[1]:.1f}"]
+            lines.append(
+                [f"`{reward}`", str(len(sources)), *figures, verdict(str(target), gains[0] >= target)]
+            )
+        bench.report.paragraph(
+            f"The geometric mean of the baseline over the best, with a budget of {seconds} CPU-seconds a"
+            " program. The baseline is -O3 for `runtime`, where both are timed afresh, and else -Oz."
+        )
+        bench.report.table(["cost", "programs", "`tune`", "CPU s", "random", "CPU s", "target"], lines)
+        _build_lua(bench, site, lua, budget)
