@@ -11,7 +11,8 @@ use crate::outcome::Failure;
 /// The most evaluations in one search. A worker holds them all until it has ended.
 pub const MAX_EVALUATIONS: u32 = 1_000_000;
 
-const MAX_SECONDS: f64 = 86_400.0;
+/// RabbitMQ takes back a message that has been held for 30 minutes, and a job may wait behind another.
+const MAX_SECONDS: f64 = 600.0;
 
 /// What a policy needs beside the rest of the config.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,7 +69,6 @@ impl FromStr for Budget {
             "ms" => time(0.001),
             "s" | "sec" | "second" | "seconds" => time(1.0),
             "m" | "min" | "minute" | "minutes" => time(60.0),
-            "h" | "hour" | "hours" => time(3600.0),
             "e" | "evals" | "evaluations" => number
                 .parse()
                 .ok()
@@ -77,7 +77,7 @@ impl FromStr for Budget {
             _ => None,
         };
         budget.ok_or(
-            "expected CPU time up to a day, such as 60s or 5m, or a count up to a million, such as 2000evals",
+            "expected CPU time up to 10m, such as 60s or 5m, or a count up to a million, such as 2000evals",
         )
     }
 }
@@ -123,11 +123,11 @@ mod tests {
 
     #[test]
     fn a_budget_has_a_unit() {
-        for (text, seconds) in [("60s", 60.0), (" 1.5 Min", 90.0), ("500ms", 0.5), ("2h", 7200.0)] {
+        for (text, seconds) in [("60s", 60.0), (" 1.5 Min", 90.0), ("500ms", 0.5)] {
             assert_eq!(text.parse(), Ok(Budget::Seconds(seconds)));
         }
         assert_eq!("2_000 evals".parse(), Ok(Budget::Evaluations(2000)));
-        for text in ["", "60", "s", "0s", "-1s", "25h", "0evals", "1.5evals", "1000001evals", "nans", "1,5s"]
+        for text in ["", "60", "s", "0s", "-1s", "11m", "0evals", "1.5evals", "1000001evals", "nans", "1,5s"]
         {
             assert!(text.parse::<Budget>().is_err(), "{text}");
         }

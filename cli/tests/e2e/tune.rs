@@ -76,7 +76,9 @@ fn baselines_are_those_of_clang() {
         for (path, line) in paths.iter().zip(lines) {
             // The order of use lists sways the code generator, and is lost in IR text as it is in a state.
             home.tool(&format!("clang-22 -{level} -S -emit-llvm {path} -o stock.ll"));
-            home.tool(&format!("clang-22 -{level} -Xclang -disable-llvm-passes -c stock.ll -o stock.o"));
+            home.tool(&format!(
+                "clang-22 -{level} -ffunction-sections -Xclang -disable-llvm-passes -c stock.ll -o stock.o"
+            ));
             assert_eq!(cost(&line, "baseline"), text_size(&home, "stock.o"), "{path} at -{level}");
         }
     }
@@ -199,7 +201,7 @@ CFLAGS = -O2 -g -Wall -Werror -MMD -DSCALE=7
 app: out/lib.o out/catcher.o out/main.o
 \t$(CXX) $^ -o $@
 out/%.o: src/%.c
-\t$(CC) $(CFLAGS) -c $< -o $@
+\t$(CC) $(CFLAGS) -std=c11 -c $< -o $@
 out/%.o: src/%.cpp
 \t$(CXX) $(CFLAGS) -DENTRY=entry -c $< -o $@
 out/main.o: main.cpp
@@ -229,7 +231,8 @@ fn a_makefile_gets_the_winners_that_its_tests_pass_with() {
     let options = "src --cflags='-DSCALE=7 -DENTRY=entry' --space careless.toml --allow lower-invoke \
                    --reward text-size --budget 20evals --share 0 --recipe phasemill.toml";
     assert_contains(&home.error(&format!("tune {options} --check true")), "compiled none of the tuned files");
-    assert!(!home.path("phasemill.toml").exists());
+    assert_contains(&home.error(&format!("tune {options} --check 'echo oops; false'")), "alone:\noops");
+    assert!(!home.path("phasemill.toml").exists() && home.number("SELECT count(*) FROM runs") == 0);
 
     let [catcher, lib] = &tune(&home, &format!("{options} --check 'make test'"))[..] else { panic!() };
     assert!(catcher["rejected"] == true && catcher["best"] == catcher["baseline"], "{catcher}");

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use phasemill_schema::action::Space;
 use phasemill_schema::id::digest;
 use phasemill_schema::job::Episode;
+use phasemill_schema::observation::Observation;
 
 use super::dice::Dice;
 use super::lab::Reached;
@@ -19,6 +20,9 @@ const PATIENCE: u32 = 800;
 const MOST_FRUITLESS: u32 = 8;
 /// What is left of a kind's record after each try. Appending pays at first, and other kinds later.
 const MEMORY: f64 = 0.995;
+
+/// The most steps of its own end that a sequence repeats.
+const MOST_REPEATED: usize = 8;
 
 /// The actions that most often gain on -Oz, and those that do on -O3. They are tried first, and more often.
 const FOR_SIZE: &str = "simplifycfg-late iroutliner gvn-hoist instcombine-full jump-threading gvn mergefunc \
@@ -62,14 +66,33 @@ pub struct Move {
     cost: u64,
 }
 
+/// What sets one cost apart from another.
+pub struct Aim {
+    likely: &'static str,
+    /// A measurement's work, in steps.
+    measuring: f64,
+    /// The share of the cost that each further step has to gain. Without it, sequences grow long and slow to
+    /// evaluate for next to nothing.
+    toll: f64,
+}
+
+impl Aim {
+    pub fn of(reward: Observation) -> Self {
+        match reward {
+            Observation::IrCount => Self { likely: FOR_SIZE, measuring: 0.0, toll: 2e-5 },
+            Observation::TextSize => Self { likely: FOR_SIZE, measuring: 10.0, toll: 2e-5 },
+            _ => Self { likely: FOR_SPEED, measuring: 10.0, toll: 5e-4 },
+        }
+    }
+}
+
 pub struct Climb {
     dice: Dice,
     choices: Vec<u16>,
     /// Those of the choices that are stock pipelines.
     pipelines: Vec<u16>,
     length: usize,
-    /// A measurement's work, in steps.
-    measuring: f64,
+    aim: Aim,
     /// By action number, and by kind.
     actions: Vec<Record>,
     kinds: [Record; KINDS.len()],
@@ -95,16 +118,8 @@ fn admit(members: &mut Vec<Reached>, new: Reached) {
 }
 
 impl Climb {
-    pub fn new(
-        dice: Dice,
-        space: &Space,
-        choices: Vec<u16>,
-        length: usize,
-        (for_speed, measuring): (bool, f64),
-        root: Reached,
-    ) -> Self {
-        let likely = if for_speed { FOR_SPEED } else { FOR_SIZE };
-        let likely = likely.split_whitespace().filter_map(|name| space.index(name).ok());
+    pub fn new(dice: Dice, space: &Space, choices: Vec<u16>, length: usize, aim: Aim, root: Reached) -> Self {
+        let likely = aim.likely.split_whitespace().filter_map(|name| space.index(name).ok());
         let mut untried: Vec<_> = likely.filter(|action| choices.contains(action)).collect();
         let mut actions = vec![Record::default(); space.actions.len()];
         untried.iter().for_each(|action| actions[usize::from(*action)].wins = 1.0);
@@ -119,7 +134,7 @@ impl Climb {
             choices,
             pipelines,
             length,
-            measuring,
+            aim,
             actions,
             kinds,
             untried,
@@ -220,7 +235,7 @@ impl Climb {
         };
         let (kept, mut rest) = match kind {
             Kind::Append => (end, Vec::new()),
-            Kind::Again | Kind::Shake => (end, own[at..].to_vec()),
+            Kind::Again | Kind::Shake => (end, own[at.max(end.saturating_sub(MOST_REPEATED))..].to_vec()),
             Kind::Insert => (at, own[at..].to_vec()),
             Kind::Replace => (at, own[at + 1..].to_vec()),
             Kind::Remove => (at, own[end.min(at + 1 + self.dice.below(3))..].to_vec()),
@@ -262,7 +277,13 @@ impl Climb {
     }
 
     pub fn learn(&mut self, Move { episode, kind, new, cost }: Move, reached: Option<Reached>) {
-        let won = f64::from(reached.as_ref().is_some_and(|reached| reached.cost < cost));
+        let leader = &self.members[0];
+        let pays = |reached: &Reached| {
+            let toll = self.aim.toll * reached.way.len().saturating_sub(leader.way.len()) as f64;
+            reached.cost >= leader.cost || (reached.cost as f64) < leader.cost as f64 * (1.0 - toll)
+        };
+        let is_kept = reached.as_ref().is_some_and(pays);
+        let won = f64::from(is_kept && reached.as_ref().is_some_and(|reached| reached.cost < cost));
         for action in new {
             let record = &mut self.actions[usize::from(action)];
             let acted = |reached: &Reached| {
@@ -281,10 +302,10 @@ impl Climb {
         }
         let record = &mut self.kinds[kind as usize];
         record.wins += won;
-        record.tries += (episode.actions.len() as f64 + self.measuring) / (3.0 + self.measuring);
+        record.tries += (episode.actions.len() as f64 + self.aim.measuring) / (3.0 + self.aim.measuring);
 
         let (overall, own) = (self.best().cost, self.members[0].cost);
-        reached.into_iter().for_each(|reached| self.offer(reached));
+        reached.into_iter().filter(|_| is_kept).for_each(|reached| self.offer(reached));
         self.stalled = if self.members[0].cost < own { 0 } else { self.stalled + 1 };
         self.fruitless = if self.members[0].cost < overall { 0 } else { self.fruitless };
         if self.stalled >= PATIENCE {

@@ -13,7 +13,7 @@ use phasemill_schema::program::Program;
 use phasemill_schema::search::{Budget, MAX_EVALUATIONS, Tuned, Tuning};
 use phasemill_services::store::Round;
 
-use super::climb::Climb;
+use super::climb::{Aim, Climb};
 use super::dice::Dice;
 use super::lab::{Lab, Reached};
 use crate::Engine;
@@ -126,16 +126,23 @@ impl Tuner<'_, '_> {
         self.weed(climb).await
     }
 
-    /// Leaves out each step that the cost can do without. It goes from the end, where that is cheapest to learn.
+    /// Leaves out the steps that the cost can do without, at first several at a time. It goes from the end, where
+    /// that is cheapest to learn.
     async fn minimise(&mut self, leader: Reached, cost: Observation, until: f64) -> anyhow::Result<Reached> {
-        let (mut best, mut length) = (leader.clone(), usize::MAX);
-        while best.way.len() < std::mem::replace(&mut length, best.way.len()) {
-            for step in (0..best.way.len()).rev() {
+        let (mut best, mut width) = (leader.clone(), (leader.way.len() / 8).max(1));
+        loop {
+            let length = best.way.len();
+            for step in (0..length).step_by(width).rev() {
                 if step < best.way.len() && self.spent() < until {
-                    let shorter = self.lab.end(&best.branch(step, &best.actions()[step + 1..]), cost).await?;
+                    let rest = Vec::from_iter(best.actions().into_iter().skip(step + width));
+                    let shorter = self.lab.end(&best.branch(step, rest), cost).await?;
                     best = shorter.filter(|shorter| shorter.cost <= best.cost).unwrap_or(best);
                 }
             }
+            if width == 1 && best.way.len() == length {
+                break;
+            }
+            width = width.div_ceil(2);
         }
         Ok(self.if_sound(Some(best)).await?.unwrap_or(leader))
     }
@@ -253,9 +260,9 @@ impl Tuner<'_, '_> {
         let guide = if reward == Observation::Runtime { Observation::EstCycles } else { reward };
         let first =
             if guide == reward { Some(root.clone()) } else { self.whole(&root.actions(), guide).await? };
-        let aim = (reward.runs_program(), if reward == Observation::IrCount { 0.0 } else { 10.0 });
         let first = first.unwrap_or(root.clone());
-        let mut climb = Climb::new(dice, &config.space, config.choices(), config.length.into(), aim, first);
+        let mut climb =
+            Climb::new(dice, &config.space, config.choices(), config.length.into(), Aim::of(reward), first);
 
         let (climbing, shortening) = self.schedule();
         let earlier = self.borrow(&mut climb, guide, climbing, &mut tuned).await?;

@@ -96,7 +96,8 @@ impl Check<'_> {
             return self.require_compiled(&compiled).map(|()| (all.to_vec(), compiled));
         }
         let fails = |with| format!("`{}` fails {with}:\n{}", self.command, self.last_lines());
-        self.require_compiled(&self.run(&[]).await?.with_context(|| fails("with no winner at all"))?)?;
+        let plain = if all.is_empty() { None } else { self.run(&[]).await? };
+        self.require_compiled(&plain.with_context(|| fails("with the baseline alone"))?)?;
         let (mut kept, mut failed) = (Vec::new(), vec![all]);
         while let Some(group) = failed.pop() {
             for half in group.chunks(group.len().div_ceil(2).max(1)).filter(|_| group.len() > 1) {

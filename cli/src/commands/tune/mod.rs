@@ -150,6 +150,9 @@ pub async fn run(mut args: Args, site: &mut Site) -> anyhow::Result<()> {
     let level = args.baseline.unwrap_or(if args.reward.runs_program() { Level::O3 } else { Level::Oz });
     let mut config = interruptible(args.config(level, site, &mut engines.0[0])).await?;
     let project = Project::find(&args, level, &config)?;
+    if let Some(project) = &project {
+        interruptible(project.rehearse()).await?;
+    }
 
     let launch = Launch { name: args.name.as_deref(), detach: args.detach, workers: args.workers };
     // The level also sets attributes and macros, so the sources are compiled as that level would.

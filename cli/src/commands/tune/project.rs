@@ -31,7 +31,7 @@ pub struct Candidate {
 }
 
 impl Project {
-    /// There is none unless a recipe or a check was asked for. All that can fail is tried before the search.
+    /// There is none unless a recipe or a check was asked for.
     pub fn find(args: &Args, level: Level, config: &RunConfig) -> anyhow::Result<Option<Self>> {
         if args.recipe.is_none() && args.check.is_none() {
             return Ok(None);
@@ -60,10 +60,26 @@ impl Project {
             "a recipe names C and C++ files, and these programs have none"
         );
         let recipe = args.recipe.as_deref().map(recipe::place).transpose()?;
-        if let Some(path) = recipe.as_ref().filter(|path| path.exists()) {
-            Recipe::read(path).context("--recipe names a file that is there, and is not a recipe")?;
-        }
-        Ok(Some(Self { recipe, check: args.check.clone(), level, sources }))
+        let project = Self { recipe, check: args.check.clone(), level, sources };
+        project.earlier().context("--recipe names a file that is there, and is not a recipe")?;
+        Ok(Some(project))
+    }
+
+    /// The recipe that is there already, if any.
+    fn earlier(&self) -> anyhow::Result<Recipe> {
+        self.recipe
+            .as_deref()
+            .filter(|path| path.exists())
+            .map_or_else(|| Ok(Recipe::default()), Recipe::read)
+    }
+
+    /// Runs the check with the baseline, so that no search is spent on one that cannot pass.
+    pub async fn rehearse(&self) -> anyhow::Result<()> {
+        let Some(command) = &self.check else { return Ok(()) };
+        let files = self.sources.values().flatten().cloned().collect();
+        let all =
+            Candidate { program: String::new(), files, entry: Entry { level: self.level, passes: None } };
+        check::gate(command, &self.earlier()?, &mut [all]).await.map(drop)
     }
 
     async fn candidates(&self, store: &Store, run: &Progress) -> anyhow::Result<Vec<Candidate>> {
@@ -100,10 +116,7 @@ impl Project {
     /// Runs the check, and writes the recipe. Files of an earlier recipe that were not tuned keep their entries.
     pub async fn conclude(&self, store: &Store, run: &Progress) -> anyhow::Result<Verdicts> {
         let mut candidates = self.candidates(store, run).await?;
-        let mut recipe = match self.recipe.as_deref().filter(|path| path.exists()) {
-            Some(path) => Recipe::read(path)?,
-            None => Recipe::default(),
-        };
+        let mut recipe = self.earlier()?;
         let verdicts = match &self.check {
             Some(command) => check::gate(command, &recipe, &mut candidates).await?,
             None => Verdicts::new(),
