@@ -21,3 +21,21 @@ SELECT version, edits, (settings #> '{setup,level}')::integer AS level, settings
        ARRAY(SELECT jsonb_array_elements(settings -> 'finish') ->> 'name') AS finish,
        edited_by, edited_at
 FROM store.config;
+
+-- The program that a config derived this one from.
+ALTER TABLE store.content ADD source uuid;
+
+-- A run holds only the derived program, so deleting it would leave the source behind.
+CREATE FUNCTION store.release_source() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM store.run_program WHERE content = OLD.source)
+       AND NOT EXISTS (SELECT FROM store.program JOIN store.corpus_member USING (name, content) WHERE content = OLD.source)
+    THEN
+        DELETE FROM store.program WHERE content = OLD.source;
+        DELETE FROM store.content WHERE id = OLD.source;
+    END IF;
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER content_releases_source AFTER DELETE ON store.content
+FOR EACH ROW WHEN (OLD.source IS NOT NULL) EXECUTE FUNCTION store.release_source();

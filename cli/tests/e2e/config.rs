@@ -181,3 +181,32 @@ fn a_printed_command_carries_the_settings() {
     let line = first["command"].as_str().unwrap().strip_prefix("phasemill eval ").unwrap();
     assert_eq!(home.eval(line)["state"], first["state"], "{line}");
 }
+
+#[test]
+fn a_run_with_settings_is_exported_with_its_programs_origin_and_imported() {
+    let (home, other) = (Home::new(), Home::new());
+    let origins = [("plain", ""), ("jit", "--preset jit --edit level=1")].map(|(run, settings)| {
+        home.ok(&format!("run {PROGRAM} --name {run} {settings} --episodes 2 --length 2 --reward text-size"));
+        home.ok(&format!("export {run} --format jsonl -o {run}"));
+        let file = std::fs::read_dir(home.path(&format!("{run}/programs"))).unwrap().next().unwrap().unwrap();
+        serde_json::from_slice::<Value>(&std::fs::read(file.path()).unwrap()).unwrap()["origin"].clone()
+    });
+    assert!(origins[0].is_string() && origins[0] == origins[1], "{origins:?}");
+    home.ok("export jit --format parquet -o dataset");
+    other.ok(&format!("import {}", home.path("dataset").display()));
+    assert_contains(&other.ok("verify jit").stdout, "no mismatches");
+}
+
+#[test]
+fn deleting_a_run_frees_the_programs_that_it_derived_its_own_from() {
+    let home = Home::new();
+    for name in ["loose", "shared", "listed"] {
+        home.write(&format!("in/{name}.c"), format!("int {name}(int x) {{ return x; }}"));
+    }
+    home.ok("corpus add in/listed.c --name kept");
+    home.ok("run in/shared.c --name plain --episodes 1 --reward ir-count");
+    home.ok("run in --name jit --episodes 1 --reward ir-count --preset jit");
+    assert_eq!(home.number("SELECT count(*) FROM programs"), 6);
+    home.ok("delete jit");
+    assert_eq!(home.column("SELECT name FROM programs ORDER BY 1"), ["listed", "shared"]);
+}

@@ -28,7 +28,9 @@ fn a_cluster_runs_under_its_roles() {
     client.ok(run);
     // These take over stored episodes, and store timings.
     client.ok("run builtin/max-flow --name longer --episodes 8 --without gvn-sink");
-    client.ok("run mine --name timed --episodes 1 --length 1 --reward runtime");
+    client.ok("config edit level=2");
+    client.ok("run mine --name timed --episodes 1 --length 1 --reward runtime --preset jit");
+    client.ok("findings");
     client.ok("verify first");
     client.ok("delete timed");
 

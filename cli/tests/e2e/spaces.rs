@@ -21,7 +21,7 @@ fn print(home: &Home, module: &str) -> String {
 /// Takes every action of `space` once from `start`. At least a third have to change it.
 fn check_against_opt(space: &str, start: &str) {
     let home = Home::new().with("LLVM_DISABLE_SYMBOLIZATION", "1");
-    home.ok(&format!("eval {start} --cflags=-funroll-loops -o start.bc"));
+    home.ok(&format!("eval {start} -o start.bc"));
     let (all, before, mut changes) = (actions(&home, space), print(&home, "start.bc"), 0);
     for (name, pipeline, deterministic, _) in &all {
         let ours = home.eval(&format!("start.bc --passes {name},no-op-module --space {space} -o ours.bc"));
@@ -118,7 +118,7 @@ fn unrolling_sees_whether_a_callee_has_other_callers() {
                   int other(void) { int never = 0; return never ? leaf(1) : 0; }
                   int sum(int x) { for (int i = 0; i < 3; i++) x += leaf(x); return x; }";
     home.write("callers.c", source);
-    home.ok("eval callers.c --cflags=-funroll-loops --passes sroa,loop-rotate -o callers.bc");
+    home.ok("eval callers.c --passes sroa,loop-rotate -o callers.bc");
     let unrolls =
         |first| home.eval(&format!("callers.bc --passes {first},loop-unroll-full"))["changed"][1] == true;
     assert!(unrolls("lcssa") && !unrolls("sccp"));

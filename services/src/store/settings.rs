@@ -6,7 +6,7 @@ use phasemill_schema::id::{ProgramId, digest};
 use phasemill_schema::program::StartModule;
 use sqlx::types::{Json, Uuid};
 
-use super::{Member, Store};
+use super::{Member, Store, programs};
 
 impl Store {
     /// One version of the default, or else the latest, with its number.
@@ -34,7 +34,13 @@ impl Store {
 
     /// Stores the program that `source` is with `module` for its start.
     pub async fn derive(&self, source: &Member, module: &StartModule) -> anyhow::Result<Member> {
-        let id = ProgramId(digest([source.id.0, module.state.0].map(u128::to_le_bytes)));
+        let id = match programs::content(&self.pool, source.id).await? {
+            (program, _) if program.module.state == module.state => return Ok(source.clone()),
+            (program, Some(expected)) => {
+                ProgramId::of(&self.toolchain, module.state, &program.inputs, &expected)
+            }
+            (_, None) => ProgramId(digest([source.id.0, module.state.0].map(u128::to_le_bytes))),
+        };
         sqlx::query(sql!("derive_program"))
             .bind(&source.name)
             .bind(Uuid::from_u128(source.id.0))
