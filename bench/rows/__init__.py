@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..context import Bench
-from . import export, limits, rewards, scale, speed, storage
+from . import export, faults, limits, rewards, scale, speed, storage
 
 
 class Row(NamedTuple):
@@ -24,4 +24,5 @@ ROWS = {
     "storage": Row(storage.storage, "the database at ten million steps"),
     "export": Row(export.export, "datasets in each format"),
     "rewards": Row(rewards.rewards, "how well the costs rank states by their runtime"),
+    "faults": Row(faults.faults, "rows and recovery through 200 faults"),
 }
