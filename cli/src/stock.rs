@@ -22,11 +22,7 @@ const SHUFFLING: [&str; 2] = ["newgvn", "gvn-hoist"];
 
 /// `word` as a shell reads it.
 pub fn quote(word: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./=,+:@".contains(c);
-    match !word.is_empty() && word.chars().all(is_plain) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    }
+    shlex::try_quote(word).expect("arguments, paths and pipelines hold no NUL").into_owned()
 }
 
 /// The calls of LLVM that `actions` come to, if they are all on whole modules and stock LLVM has them.

@@ -130,10 +130,7 @@ fn each_role_is_refused_what_it_does_not_need() {
     let (act, enqueue) = ("SELECT agent.listen('me')", "SELECT store.add_agent_jobs('{}')");
     for (role, statements) in [
         ("agent", &[results, erase, start, import, publish, steps, code, enqueue, "SELECT FROM runs"][..]),
-        (
-            "reader",
-            &[results, erase, start, import, publish, act, enqueue, "UPDATE runs SET error = 'mine'"],
-        ),
+        ("reader", &[results, erase, start, import, publish, act, enqueue, "UPDATE runs SET error = 'mine'"]),
         ("client", &[results, publish, enqueue, "DELETE FROM store.process"]),
         ("coordinator", &[results, erase, start, import, steps, code, act, "SELECT FROM store.state"]),
         (
