@@ -192,7 +192,7 @@ fn a_run_with_settings_is_exported_with_its_programs_origin_and_imported() {
         serde_json::from_slice::<Value>(&std::fs::read(file.path()).unwrap()).unwrap()["origin"].clone()
     });
     assert!(origins[0].is_string() && origins[0] == origins[1], "{origins:?}");
-    home.ok("export jit --format parquet -o dataset");
+    home.ok("export jit --programs -o dataset");
     other.ok(&format!("import {}", home.path("dataset").display()));
     assert_contains(&other.ok("verify jit").stdout, "no mismatches");
 }
