@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..context import Bench
-from . import export, faults, limits, rewards, scale, speed, storage
+from . import agents, export, faults, limits, rewards, scale, speed, storage
 
 
 class Row(NamedTuple):
@@ -23,6 +23,7 @@ ROWS = {
     "limits": Row(limits.limits, "memory, the start of a huge run, and a repeated run"),
     "storage": Row(storage.storage, "the database at ten million steps"),
     "export": Row(export.export, "datasets in each format"),
+    "agents": Row(agents.agents, "an agent's steps, alone and in batches", needs_compilergym=True),
     "rewards": Row(rewards.rewards, "how well the costs rank states by their runtime"),
     "faults": Row(faults.faults, "rows and recovery through 200 faults"),
 }
