@@ -63,7 +63,7 @@ class ProgramTime:
         return max(0.0, sum(self._below_engines.values()) - sum(self._runners.values()))
 
 
-def _seconds_by_part(site: Site, snapshot: Snapshot) -> dict[str, float]:
+def seconds_by_part(site: Site, snapshot: Snapshot) -> dict[str, float]:
     roots = site.parts.values()
     seconds = {part: snapshot.seconds(root, without=roots) for part, root in site.parts.items()}
     # What remains is the idle `up` of shared servers, and the orphans of engines that were killed.
@@ -134,10 +134,10 @@ def measure(
         *flags,
     ]
     program_time = ProgramTime(site)
-    before, began = _seconds_by_part(site, Snapshot()), time.monotonic()
+    before, began = seconds_by_part(site, Snapshot()), time.monotonic()
     _run(site, arguments, program_time)
     wall_seconds, snapshot = time.monotonic() - began, Snapshot()
-    used = {part: seconds - before[part] for part, seconds in _seconds_by_part(site, snapshot).items()}
+    used = {part: seconds - before[part] for part, seconds in seconds_by_part(site, snapshot).items()}
     program_time.look(snapshot)
     steps, failures = _check(site, name, len(programs) * episodes)
     return Measurement(steps, wall_seconds, used, program_time.seconds(), failures)

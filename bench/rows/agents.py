@@ -15,7 +15,7 @@ from ..cluster import BROKER, COORDINATOR, POSTGRES, WORKERS, Cluster, Site
 from ..commands import BenchError, environment, output, progress
 from ..context import CORES, Bench
 from ..cpu import Snapshot
-from ..measure import COMMAND, LENGTH, RUN, _seconds_by_part, measure
+from ..measure import COMMAND, LENGTH, RUN, seconds_by_part, measure
 from ..paths import ROOT, TARGET
 from ..programs import CFLAGS, MEDIUM
 from ..report import at_least, number, percent, verdict
@@ -147,10 +147,10 @@ def _against_compilergym(bench: Bench, source: Path) -> list[str]:
     progress(f"  CompilerGym and 256 environments on {bitcode.name}")
     peer_ms = bench.compilergym.time_one(bitcode, bench.scaled(100))
     with bench.cluster.empty_site(CORES) as site:
-        before = _seconds_by_part(site, Snapshot())
+        before = seconds_by_part(site, Snapshot())
         _open(site, "vector", bitcode)
         agent = _agent(site, "vector", "vector", bench.scaled(VECTOR_EPISODES))
-        used = {part: seconds - before[part] for part, seconds in _seconds_by_part(site, Snapshot()).items()}
+        used = {part: seconds - before[part] for part, seconds in seconds_by_part(site, Snapshot()).items()}
         (stored,) = site.sql("SELECT count(*) AS steps FROM steps WHERE run = 'vector'")
     if int(stored["steps"]) != agent["steps"]:
         raise BenchError(f"the agent took {agent['steps']} steps, and {stored['steps']} are stored")

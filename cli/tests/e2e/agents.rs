@@ -3,7 +3,7 @@
 use std::thread;
 
 use crate::harness::{
-    Background, Database, EVERYTHING, Home, Node, Servers, assert_contains, assert_same_lines,
+    Background, Database, EVERYTHING, Home, Node, Servers, assert_contains, assert_same_lines, until,
 };
 
 const PAGE: &str = include_str!("../../../docs/agents.md");
@@ -250,7 +250,7 @@ fn a_cursor_neither_skips_nor_repeats_while_many_submit_ahead() {
                 }
             });
         }
-        crate::harness::eventually("every result has come", || {
+        until("every result has come", || {
             let poll = format!(
                 "SELECT concat_ws(' ', cursor, episode_id, step) FROM agent.poll('me', {cursor}, 50)"
             );
@@ -259,7 +259,7 @@ fn a_cursor_neither_skips_nor_repeats_while_many_submit_ahead() {
                 cursor = numbers[0];
                 seen.push((numbers[1], numbers[2]));
             }
-            (seen.len() >= WRITERS * EPISODES * (LENGTH + 1)).then_some(())
+            seen.len() >= WRITERS * EPISODES * (LENGTH + 1)
         });
     });
     // The sort is stable, so this also shows that each episode's results came in order.

@@ -6,8 +6,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::process::{FDTarget, Process};
 
-use crate::harness::{Background, Home, assert_contains};
-use crate::servers::{DATABASE_URL, Servers, eventually, get};
+use crate::harness::{Background, Home, assert_contains, until};
+use crate::servers::{DATABASE_URL, Servers, get};
 
 /// Starts `command`, and returns the address of its endpoints.
 fn monitored(machine: &Home, command: &str) -> (Background, String) {
@@ -25,7 +25,7 @@ fn await_servers(addresses: &[&str], postgres: bool, rabbitmq: bool) {
     let body = format!("postgres: {}\nrabbitmq: {}\n", word(postgres), word(rabbitmq));
     let expected = Some((if postgres && rabbitmq { 200 } else { 503 }, body));
     for address in addresses {
-        eventually(&format!("/readyz gives {expected:?}"), || {
+        until(&format!("/readyz gives {expected:?}"), || {
             assert_eq!(get(address, "/healthz"), Some((200, "ok\n".to_owned())));
             get(address, "/readyz") == expected
         });
@@ -70,10 +70,10 @@ fn up_serves_metrics() {
     let home = Home::new();
     let (mut up, address) = monitored(&home, "up --local --workers 1");
     let url = up.wait_for(&format!("export {DATABASE_URL}="));
-    eventually("it is ready", || get(&address, "/readyz") == Some((200, "postgres: up\n".to_owned())));
+    until("it is ready", || get(&address, "/readyz") == Some((200, "postgres: up\n".to_owned())));
     let client = Home::new().with(DATABASE_URL, &url);
     client.ok("run builtin/max-flow --episodes 3 --length 5 --reward ir-count --without gvn-sink");
-    eventually("the steps are counted", || {
+    until("the steps are counted", || {
         get(&address, "/metrics").unwrap().1.contains("\nphasemill_steps_total 15\n")
     });
     let (status, metrics) = get(&address, "/metrics").unwrap();

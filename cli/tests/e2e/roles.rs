@@ -1,7 +1,7 @@
 //! A cluster works with each process under its own Postgres role, and each role is refused the rest.
 
-use crate::harness::{Background, Home, assert_contains};
-use crate::servers::{DEPLOY, Servers, eventually};
+use crate::harness::{Background, Home, assert_contains, until};
+use crate::servers::{DEPLOY, Servers};
 
 #[track_caller]
 fn assert_refused(machine: &Home, statement: &str) {
@@ -46,7 +46,7 @@ fn a_cluster_runs_under_its_roles() {
             "SELECT agent.submit_many('{name}', '{{{id},{id}}}', '{{1,2}}', '{{sroa,gvn}}')"
         ));
         let results = format!("SELECT count(profile) FROM agent.poll('{name}', 0)");
-        eventually("the steps are answered", || machine.number(&results) == 3);
+        until("the steps are answered", || machine.number(&results) == 3);
     }
     for view in reader.column("SELECT 'agent.' || viewname FROM pg_views WHERE schemaname = 'agent'") {
         for machine in [&agent, &reader] {

@@ -1,28 +1,17 @@
 //! Servers as an administrator would set them up: with a login for each role, and with TLS.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::{MetadataExt, chown};
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
-use std::{fs, thread};
 
-use crate::harness::{Background, Home};
+use crate::harness::{Background, Home, until};
 
 pub const DATABASE_URL: &str = "PHASEMILL_DATABASE_URL";
 pub const AMQP_URL: &str = "PHASEMILL_AMQP_URL";
 pub const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 pub const ROLES: [&str; 6] = ["owner", "coordinator", "worker", "client", "reader", "agent"];
-
-/// Waits for something that announces itself in no way.
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(180), "it never came to be that {what}");
-        thread::sleep(Duration::from_millis(100));
-    }
-}
 
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
@@ -136,7 +125,7 @@ fn secure_postgres(Servers { home, .. }: &Servers) {
     home.write(&format!("{data}/pg_hba.conf"), rules);
     home.column("ALTER SYSTEM SET ssl = on");
     home.column("SELECT pg_reload_conf()");
-    eventually("Postgres has TLS", || home.column("SHOW ssl") == ["on"]);
+    until("Postgres has TLS", || home.column("SHOW ssl") == ["on"]);
 }
 
 fn secure_broker(home: &Home, port: u16) -> [Daemon; 2] {
@@ -148,7 +137,7 @@ fn secure_broker(home: &Home, port: u16) -> [Daemon; 2] {
     );
     home.write("broker/rabbitmq.config", config);
     let mapper = Daemon::start(home.command("epmd", &format!("-address 127.0.0.1 -port {mapper_port}")));
-    eventually("epmd listens", || TcpStream::connect(format!("127.0.0.1:{mapper_port}")).is_ok());
+    until("epmd listens", || TcpStream::connect(format!("127.0.0.1:{mapper_port}")).is_ok());
 
     let mut broker = home.command("/usr/lib/rabbitmq/bin/rabbitmq-server", "");
     for (name, file) in [
@@ -173,7 +162,7 @@ fn secure_broker(home: &Home, port: u16) -> [Daemon; 2] {
         ("ERL_EPMD_PORT", &mapper_port),
     ]);
     let broker = Daemon::start(broker);
-    eventually("RabbitMQ listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+    until("RabbitMQ listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
     [broker, mapper]
 }
 

@@ -5,8 +5,8 @@ use std::fs::File;
 use serde_json::Value;
 
 use super::{list, tools};
-use crate::harness::Home;
-use crate::servers::{DEPLOY, Daemon, certify, eventually, free_port};
+use crate::harness::{Home, until};
+use crate::servers::{DEPLOY, Daemon, certify, free_port};
 
 pub struct Kubernetes {
     _daemons: Vec<Daemon>,
@@ -48,7 +48,7 @@ impl Kubernetes {
              --service-account-signing-key-file server.key"
         );
         let mut daemons = vec![daemon("etcd", &etcd), daemon("kube-apiserver", &api)];
-        eventually("the API server is ready", || {
+        until("the API server is ready", || {
             home.command("kubectl", "get --raw /readyz").output().unwrap().status.success()
         });
 
@@ -84,7 +84,7 @@ impl Kubernetes {
         let query =
             format!("pods -l app.kubernetes.io/instance={release},app.kubernetes.io/component={component}");
         let pods = || list(&self.get(&query)["items"]).to_vec();
-        eventually(&format!("{component} has {count} pods"), || pods().len() == count);
+        until(&format!("{component} has {count} pods"), || pods().len() == count);
         pods()
     }
 }

@@ -12,8 +12,8 @@ use container::Container;
 use kubernetes::Kubernetes;
 use serde_json::{Value, json};
 
-use crate::harness::{Background, Home, assert_contains};
-use crate::servers::{DEPLOY, ROLES, Secured, Servers, eventually, free_port, get};
+use crate::harness::{Background, Home, assert_contains, until};
+use crate::servers::{DEPLOY, ROLES, Secured, Servers, free_port, get};
 
 const RUN: &str = "run builtin/max-flow builtin/n-body --name first --episodes 10 --without gvn-sink";
 
@@ -92,7 +92,7 @@ fn the_chart_is_admitted_under_the_restricted_standard_with_warnings_as_errors()
     for (component, count) in [("migrate", 1), ("coordinator", 1), ("worker", 2)] {
         cluster.pods("plain", component, count);
     }
-    eventually("the budget covers the workers", || {
+    until("the budget covers the workers", || {
         cluster.get("pdb plain-phasemill-worker")["status"]["expectedPods"] == 2
     });
     assert_eq!(cluster.get("scaledobjects,secrets")["items"], json!([]));
@@ -195,7 +195,7 @@ fn the_charts_pods_complete_an_executed_run_while_confined() {
             let process = Background::start(container.run(&arguments));
             for probe in ["livenessProbe", "readinessProbe"] {
                 let path = text(&pod["spec"]["containers"][0][probe]["httpGet"]["path"]);
-                eventually(probe, || {
+                until(probe, || {
                     get(&format!("127.0.0.1:{port}"), path).is_some_and(|(status, _)| status == 200)
                 });
             }
