@@ -169,6 +169,10 @@ impl Child {
         }
         let log = std::fs::read(self.folder.path().join(LOG_FILE))?;
         let log = String::from_utf8_lossy(&log);
+        // An engine that cannot start says why, as any command does.
+        if let Some(reason) = log.strip_prefix("phasemill: ").filter(|_| status.code() == Some(1)) {
+            bail!("{}", reason.trim());
+        }
         let words = log.lines().rev().find(|line| line.contains("LLVM ERROR") || line.contains("panicked"));
         let detail = words
             .map_or_else(|| signal.map_or(status.to_string(), |signal| signal.to_string()), str::to_owned);

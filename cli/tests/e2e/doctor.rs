@@ -47,7 +47,7 @@ fn faults_of_the_machine_are_named() {
 
     for (calls, reason) in [
         ([libc::SYS_landlock_create_ruleset, libc::SYS_landlock_restrict_self], "offers no Landlock"),
-        ([libc::SYS_seccomp; 2], "did not run confined"),
+        ([libc::SYS_seccomp; 2], "needs seccomp"),
     ] {
         let (calls, absent) =
             (calls.map(|call| (call, Vec::new())), SeccompAction::Errno(libc::ENOSYS as u32));

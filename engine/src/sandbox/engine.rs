@@ -6,6 +6,7 @@
 
 use std::path::Path;
 
+use anyhow::Context;
 use libc::*;
 use nix::sys::resource::{getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
@@ -34,7 +35,9 @@ pub fn confine_engine() -> anyhow::Result<()> {
     // Programs can see the modes of their files.
     umask(Mode::S_IWGRP | Mode::S_IWOTH);
     let filters = vec![calls.allow_only(ENOSYS)?];
-    Policy { files, filters, limits: Vec::new(), overrides_permissions: true }.enforce()?;
+    Policy { files, filters, limits: Vec::new(), overrides_permissions: true }
+        .enforce()
+        .context("an engine cannot be confined, which needs seccomp")?;
     Ok(limit_open_files(0)?)
 }
 
