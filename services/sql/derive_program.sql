@@ -1,9 +1,9 @@
 -- A derived program has the inputs, licence and origin of its source, and has to behave as that does.
 WITH content AS (
     INSERT INTO store.content (id, start_state, ir_count, bitcode, toolchain, args, stdin, file_paths, file_contents,
-                               libraries, reference, not_runnable, expected_output, expected_exit_code, source_state)
+                               libraries, reference, not_runnable, expected_output, expected_exit_code, source_state, source)
     SELECT $3, $4, $5, $6, toolchain, args, stdin, file_paths, file_contents, libraries, reference, not_runnable,
-           expected_output, expected_exit_code, start_state
+           expected_output, expected_exit_code, start_state, id
     FROM store.content
     WHERE id = $2
     ON CONFLICT (id) DO UPDATE SET reference = excluded.reference, not_runnable = excluded.not_runnable

@@ -1,7 +1,7 @@
 //! A cluster works with each process under its own Postgres role, and each role is refused the rest.
 
-use crate::harness::{Background, Home, assert_contains};
-use crate::servers::{DEPLOY, Servers, eventually};
+use crate::harness::{Background, Home, assert_contains, until};
+use crate::servers::{DEPLOY, Servers};
 
 #[track_caller]
 fn assert_refused(machine: &Home, statement: &str) {
@@ -28,7 +28,9 @@ fn a_cluster_runs_under_its_roles() {
     client.ok(run);
     // These take over stored episodes, and store timings.
     client.ok("run builtin/max-flow --name longer --episodes 8 --without gvn-sink");
-    client.ok("run mine --name timed --episodes 1 --length 1 --reward runtime");
+    client.ok("config edit level=2");
+    client.ok("run mine --name timed --episodes 1 --length 1 --reward runtime --preset jit");
+    client.ok("findings");
     client.ok("verify first");
     client.ok("delete timed");
     client.ok("tune fixtures/word-count fixtures/hard/twin-structs.c --name tuned --reward ir-count --budget 10evals");
@@ -49,7 +51,7 @@ fn a_cluster_runs_under_its_roles() {
             "SELECT agent.submit_many('{name}', '{{{id},{id}}}', '{{1,2}}', '{{sroa,gvn}}')"
         ));
         let results = format!("SELECT count(profile) FROM agent.poll('{name}', 0)");
-        eventually("the steps are answered", || machine.number(&results) == 3);
+        until("the steps are answered", || machine.number(&results) == 3);
     }
     for view in reader.column("SELECT 'agent.' || viewname FROM pg_views WHERE schemaname = 'agent'") {
         for machine in [&agent, &reader] {
