@@ -297,7 +297,7 @@ mod tests {
     #[test]
     fn a_name_means_the_same_in_every_space() {
         for action in SPACES.iter().flat_map(|space| &space.actions) {
-            assert_eq!(steps(&action.name), [action.clone()]);
+            assert_eq!(steps(&action.name), std::slice::from_ref(action));
             assert_eq!(pipelines(&action.pipeline), [&*action.pipeline]);
         }
     }

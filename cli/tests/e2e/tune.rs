@@ -179,6 +179,18 @@ fn a_sequence_that_is_wrong_on_any_input_never_wins() {
     let found = "SELECT DISTINCT kind, program FROM findings WHERE signature LIKE 'lower-invoke: %'";
     assert_eq!(home.sql::<2>(found), [["run_crash", "first"]]);
 
+    // The baseline is no exception.
+    home.write(
+        "known.c",
+        "int main(int count, char **words) { int one = 1; return count > 1 && __builtin_constant_p(one); }",
+    );
+    home.write(
+        "in/known/program.toml",
+        "sources = '../../known.c'\n[[input]]\narguments = 'x'\nheld_out = true",
+    );
+    let known = &tune(&home, "in/known --reward ir-count --budget 1evals")[0];
+    assert!(known["baseline"].is_null() && known["passes"] == "", "{known}");
+
     let unasked = tune(&home, "in/blind --space careless.toml --reward ir-count --budget 30evals");
     assert_eq!(unasked[0]["best"], unasked[0]["baseline"]);
     home.write("in/blind/program.toml", format!("{program}[[input]]\nexit_code = 3"));

@@ -6,7 +6,7 @@ use phasemill_schema::config::{Measure, RunConfig};
 use phasemill_schema::id::StateId;
 use phasemill_schema::job::{Episode, Stride};
 use phasemill_schema::observation::Observation;
-use phasemill_schema::outcome::{Failure, Report, Status};
+use phasemill_schema::outcome::{Failure, Report};
 use phasemill_schema::program::Program;
 use phasemill_schema::search::Tried;
 
@@ -95,8 +95,7 @@ impl<'a> Lab<'a> {
         let steps = episode.past.len() + report.traces[&episode.number].states.len() + 1;
         let actions = (0..steps).map_while(|step| episode.action(step)).collect();
         let is_impatience = |failure: &Failure| {
-            matches!(failure.status, Status::PassTimeout | Status::BuildFailed)
-                && self.patience < self.config.measure.limits.pass_seconds
+            failure.detail.ends_with(" s of CPU") && self.patience < self.config.measure.limits.pass_seconds
         };
         if !result.as_ref().is_err_and(is_impatience) {
             let outcome = result.as_ref().map(|reached| (reached.state, reached.cost)).map_err(Clone::clone);

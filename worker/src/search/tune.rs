@@ -4,7 +4,6 @@
 //! run the program, the leader is therefore run now and then, and not just at the end.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use phasemill_schema::id::StateId;
 use phasemill_schema::job::Episode;
@@ -166,9 +165,13 @@ impl Tuner<'_, '_> {
         Ok(Some(sum))
     }
 
-    /// The first of `finalists` that comes out the same again, beats `root`, and does no worse on other inputs.
-    async fn confirm(&mut self, finalists: Vec<Reached>, root: &Reached) -> anyhow::Result<Option<Reached>> {
-        let bar = self.elsewhere(&root.actions()).await?.unwrap_or(u64::MAX);
+    /// The first of `finalists` that comes out the same again, beats `root`, and stays within `bar` on other inputs.
+    async fn confirm(
+        &mut self,
+        finalists: Vec<Reached>,
+        root: &Reached,
+        bar: u64,
+    ) -> anyhow::Result<Option<Reached>> {
         for finalist in finalists.into_iter().filter(|finalist| finalist.state != root.state) {
             let again = self.afresh(&finalist.actions()).await?;
             let again = again.filter(|again| again.state == finalist.state && again.rank() < root.rank());
@@ -214,7 +217,7 @@ impl Tuner<'_, '_> {
         Ok(own)
     }
 
-    /// Times the leaders by `est-cycles`, and climbs on by time. Returns the fastest few, the fastest first.
+    /// Times those that lead by `est-cycles`, and climbs on by time. Returns the fastest few, the fastest first.
     async fn race(&mut self, climb: &mut Climb, root: &Reached, until: f64) -> anyhow::Result<Vec<Reached>> {
         let earlier = self.round.earlier.iter().map(|earlier| earlier.actions.clone());
         let entrants: Vec<_> = earlier.chain(climb.leaders().into_iter().map(Reached::actions)).collect();
@@ -254,7 +257,7 @@ impl Tuner<'_, '_> {
         if let Budget::Seconds(_) = self.tuning.budget {
             self.lab.patience = self.lab.patience.min(1.0 + 4.0 * (self.seconds() - before));
         }
-        let mut root = baseline.clone().unwrap_or(start);
+        let mut root = baseline.clone().unwrap_or(start.clone());
 
         // A timing takes half a second or more, so the estimate leads the way.
         let guide = if reward == Observation::Runtime { Observation::EstCycles } else { reward };
@@ -281,8 +284,11 @@ impl Tuner<'_, '_> {
         finalists.extend(earlier.filter(|_| guide == reward));
         finalists.dedup_by_key(|finalist| finalist.state);
         self.lab.patience = config.measure.limits.pass_seconds;
-        tuned.baseline_cost = baseline.map(|_| root.cost);
-        let best = self.confirm(finalists, &root).await?.unwrap_or(root);
+        // The baseline has to be right on the inputs that were held out, like any other sequence.
+        let bar = self.elsewhere(&root.actions()).await?;
+        tuned.baseline_cost = baseline.and(bar).map(|_| root.cost);
+        let root = if bar.is_some() { root } else { start };
+        let best = self.confirm(finalists, &root, bar.unwrap_or(u64::MAX)).await?.unwrap_or(root);
         // Idle steps may have made the baseline that was evaluated longer than this.
         if best.actions() != self.tuning.baseline && tuned.baseline_cost == Some(best.cost) {
             self.whole(&best.actions(), reward).await?;
@@ -291,7 +297,7 @@ impl Tuner<'_, '_> {
     }
 }
 
-fn why_unchecked(program: &Arc<Program>) -> Option<String> {
+fn why_unchecked(program: &Program) -> Option<String> {
     let reason = program.standing.obstacle().map_or("it has not been run", String::as_str);
     program.standing.reference().is_none().then(|| reason.to_owned())
 }
