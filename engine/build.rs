@@ -32,6 +32,7 @@ fn link_llvm() {
         .compile("phasemill_bindings");
     println!("cargo::rustc-link-search=native={}", llvm_config(&["--libdir"]));
     let libraries = llvm_config(&[&["--link-static", "--libs"], &COMPONENTS[..]].concat());
+    println!("cargo::metadata=libraries={libraries}");
     for library in libraries.split_whitespace().filter_map(|flag| flag.strip_prefix("-l")) {
         println!("cargo::rustc-link-lib=static:-bundle={library}");
     }

@@ -115,7 +115,8 @@ fn stored_observations_are_those_that_eval_prints() {
     home.ok(&format!("run builtin/max-flow --episodes 1 --length 12 --without gvn-sink {observe}"));
     let [[passes, stored]] = home
         .sql(
-            "SELECT array_to_string(actions, ','), to_jsonb(states)
+            "SELECT array_to_string(actions, ','),
+                    to_jsonb(states) || jsonb_build_object('changed', ARRAY(SELECT changed FROM steps ORDER BY step))
               FROM episodes JOIN states ON id = final_state",
         )
         .try_into()
