@@ -13,7 +13,7 @@ phasemill=$target/release/phasemill
 venv=$target/venv
 # g++ also brings libstdc++'s headers, which clang needs for C++ programs, and postgresql brings psql.
 to_run=(gcc g++ llvm-22-dev zlib1g-dev libzstd-dev clang-22 postgresql)
-to_measure=("${to_run[@]}" rabbitmq-server llvm-22 lld-22 csmith libcsmith-dev libstb-dev iproute2 python3-venv)
+to_measure=("${to_run[@]}" rabbitmq-server llvm-22 lld-22 csmith libcsmith-dev libstb-dev make iproute2 python3-venv)
 to_test=("${to_measure[@]}" procps openssl util-linux mount)
 for_images=(buildah debootstrap runc)
 for_compilergym=(libtinfo5)

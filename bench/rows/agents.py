@@ -15,7 +15,7 @@ from ..cluster import BROKER, COORDINATOR, POSTGRES, WORKERS, Cluster, Site
 from ..commands import BenchError, environment, output, progress
 from ..context import CORES, Bench
 from ..cpu import Snapshot
-from ..measure import COMMAND, LENGTH, RUN, seconds_by_part, measure
+from ..measure import COMMAND, LENGTH, RUN, measure, seconds_by_part
 from ..paths import ROOT, TARGET
 from ..programs import CFLAGS, MEDIUM
 from ..report import at_least, number, percent, verdict
