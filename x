@@ -121,8 +121,14 @@ run_tests() {
   cargo fmt --all --check
   cargo clippy --release --locked --workspace --all-targets -- -D warnings
   lint_python
-  cargo test --release --locked --workspace
-  PHASEMILL_BINARY=$(realpath "$phasemill") "$venv/bin/pytest" -q -p no:cacheprovider python
+  cargo test --release --locked --workspace --no-run
+  # Many tests mostly wait for servers, so more run at once than there are cores.
+  PHASEMILL_BINARY=$(realpath "$phasemill") "$venv/bin/pytest" -q -p no:cacheprovider python &>"$target/pytest.log" &
+  local failed=0
+  RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 2))} cargo test --release --locked --workspace || failed=1
+  wait $! || failed=1
+  cat "$target/pytest.log"
+  ((!failed)) || exit 1
   if [[ -n $1 ]]; then
     build
     python3 -m bench.check_features

@@ -44,5 +44,6 @@ for target in server client; do
   buildah inspect --type image $target >"$dir/images/$target/image.json"
 done
 # Each layer is a whole copy under this driver.
+buildah rm --all >/dev/null
 buildah rmi server client >/dev/null
 buildah rmi --prune >/dev/null
