@@ -66,7 +66,8 @@ impl Worker {
         self.note(claim, &format!("episode {}", asked.episodes.first().map_or(0, |episode| episode.number)))
             .await?;
         let program: Arc<_> = self.program(core, claim).await?;
-        core.engine.stop_if_above(self.memory_mib / 2).await;
+        // These jobs are short, so an engine needs less room to spare than in bulk, and has more to lose.
+        core.engine.stop_if_above(self.memory_mib * 7 / 8).await;
         let wanted = [claim.start_cost.is_none(); 2];
         let mut baselines = core.engine.baselines(&program, config, wanted).await?;
         let stepping = Instant::now();

@@ -3,11 +3,15 @@
 //! In bulk, that is the popular ones. Agents' episodes come a step at a time, so for them it is also those at
 //! which an episode has stopped. Nothing says that an agent has left an episode, so such a body ages out.
 
-use super::bodies::{Body, Function, START};
+use super::bodies::{Body, Function};
 use crate::llvm::Value;
 
-/// The most instructions of one program to keep.
+/// The most instructions of one program to keep. A million take about 230 MiB.
 const KEPT_INSTRUCTIONS: u64 = 1_000_000;
+const KEPT_STEPWISE: u64 = 2_000_000;
+
+/// For how many other episodes a body waits for one that has stopped at it.
+const PATIENCE: u64 = 1024;
 
 /// A body that has been needed this often is likely to be needed again. Stepwise, episodes cannot wait for one
 /// another at a body, and the lower figure saves a tenth of the time.
@@ -27,21 +31,18 @@ pub struct Usage {
 pub struct Keeping {
     /// The time in episodes served, if they come a step at a time.
     now: Option<u64>,
-    /// For how many episodes a body is kept for one that has stopped at it.
-    patience: u64,
-    has_room: bool,
+    /// The instructions that other functions hold.
+    others: u64,
 }
 
 impl Keeping {
-    pub fn new(functions: &[Function], episodes: usize, now: Option<u64>) -> Self {
-        let instructions: u64 = functions.iter().map(|function| function[START].features.ir_count()).sum();
-        let patience = (KEPT_INSTRUCTIONS / instructions.max(1)).clamp(16, 2048) + episodes as u64;
-        Self { now, patience, has_room: true }
+    pub fn new(now: Option<u64>) -> Self {
+        Self { now, others: 0 }
     }
 
     /// For one function, while the others hold so many `instructions`.
     pub fn beside(self, instructions: u64) -> Self {
-        Self { has_room: instructions < KEPT_INSTRUCTIONS, ..self }
+        Self { others: instructions, ..self }
     }
 
     pub fn need(self, body: &mut Body, episodes: usize) {
@@ -51,7 +52,7 @@ impl Keeping {
     pub fn arrive(self, Body { usage, .. }: &mut Body) {
         if let Some(now) = self.now {
             usage.resting =
-                if now - usage.rested_at < self.patience { usage.resting.saturating_add(1) } else { 1 };
+                if now - usage.rested_at < PATIENCE { usage.resting.saturating_add(1) } else { 1 };
             usage.rested_at = now;
         }
     }
@@ -61,7 +62,7 @@ impl Keeping {
     }
 
     fn is_awaited(self, Body { usage, .. }: &Body) -> bool {
-        self.now.is_some_and(|now| usage.resting > 0 && now - usage.rested_at < self.patience)
+        self.now.is_some_and(|now| usage.resting > 0 && now - usage.rested_at < PATIENCE)
     }
 
     pub fn keeps(self, body: &Body) -> bool {
@@ -75,12 +76,13 @@ impl Keeping {
         if function.held.len() <= function.held_bodies + function.held_bodies / 4 {
             return;
         }
+        let has_room = self.others < if self.now.is_some() { KEPT_STEPWISE } else { KEPT_INSTRUCTIONS };
         let mut held = std::mem::take(&mut function.held);
         held.sort_unstable();
         held.dedup();
         held.retain(|id| {
             let body = &mut function[*id];
-            let kept = body.pinned || self.is_awaited(body) || self.has_room && self.keeps(body);
+            let kept = body.pinned || has_room && self.keeps(body);
             body.holder.take_if(|_| !kept).into_iter().for_each(Value::erase_global);
             body.holder.is_some()
         });

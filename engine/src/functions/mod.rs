@@ -143,7 +143,7 @@ impl Functions {
         };
         let episodes: Vec<_> = episodes.iter().filter(by_function).collect();
         *served += episodes.len() as u64;
-        let keeping = Keeping::new(functions, episodes.len(), stepwise.then_some(*served));
+        let keeping = Keeping::new(stepwise.then_some(*served));
         let Some(events) =
             unless_inexact(schedule::sweep_all(watch, workshop, functions, order, &episodes, keeping))?
         else {
