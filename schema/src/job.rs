@@ -31,6 +31,8 @@ pub struct Episode {
     pub past: Vec<Stride>,
     /// Numbers in the run's action space.
     pub actions: Vec<u16>,
+    /// A later job may take it further. No result depends on this.
+    pub goes_on: bool,
 }
 
 /// A step whose result is known.
@@ -43,7 +45,7 @@ pub struct Stride {
 
 impl Episode {
     pub fn from_start(number: u32, actions: Vec<u16>) -> Self {
-        Self { number, past: Vec::new(), actions }
+        Self { number, actions, ..Self::default() }
     }
 
     /// The state that its actions begin at, in a program that begins at `start`.

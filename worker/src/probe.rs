@@ -35,7 +35,10 @@ impl Engine {
         let tries = ways.iter().flat_map(|(_, past)| numbers.clone().map(move |action| (past, action)));
         let episodes: Vec<_> = (0..)
             .zip(tries)
-            .map(|(number, (past, action))| Episode { number, past: past.clone(), actions: vec![action] })
+            .map(|(number, (past, action))| Episode {
+                past: past.clone(),
+                ..Episode::from_start(number, vec![action])
+            })
             .collect();
         let counting = Measure { reuse: measure.reuse, ..Measure::plain([], measure.limits) };
         let report = self.evaluate(program, actions, &counting, &episodes).await?;

@@ -8,7 +8,8 @@ use crate::llvm::Value;
 
 /// The most instructions of one program to keep. A million take about 230 MiB.
 const KEPT_INSTRUCTIONS: u64 = 1_000_000;
-const KEPT_STEPWISE: u64 = 2_000_000;
+/// The most in all, with the bodies at which episodes have stopped.
+const AWAITED_INSTRUCTIONS: u64 = 3_000_000;
 
 /// For how many other episodes a body waits for one that has stopped at it.
 const PATIENCE: u64 = 1024;
@@ -76,13 +77,14 @@ impl Keeping {
         if function.held.len() <= function.held_bodies + function.held_bodies / 4 {
             return;
         }
-        let has_room = self.others < if self.now.is_some() { KEPT_STEPWISE } else { KEPT_INSTRUCTIONS };
         let mut held = std::mem::take(&mut function.held);
         held.sort_unstable();
         held.dedup();
         held.retain(|id| {
             let body = &mut function[*id];
-            let kept = body.pinned || has_room && self.keeps(body);
+            let kept = body.pinned
+                || self.is_awaited(body) && self.others < AWAITED_INSTRUCTIONS
+                || self.keeps(body) && self.others < KEPT_INSTRUCTIONS;
             body.holder.take_if(|_| !kept).into_iter().for_each(Value::erase_global);
             body.holder.is_some()
         });

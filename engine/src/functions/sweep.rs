@@ -181,7 +181,10 @@ impl<'a> Sweep<'a> {
             let cursor = &mut self.cursors[episode as usize];
             cursor.unmeasured = false;
             let Some(action) = self.episodes[episode as usize].action(step.into()) else {
-                return self.keeping.arrive(&mut self.function[body]);
+                if self.episodes[episode as usize].goes_on {
+                    self.keeping.arrive(&mut self.function[body]);
+                }
+                return;
             };
             if usize::from(step) == self.episodes[episode as usize].past.len()
                 && !std::mem::replace(&mut cursor.has_left, true)

@@ -33,7 +33,7 @@ impl Reached {
 
     /// The first `steps` of its way, and then `actions`.
     pub fn branch(&self, steps: usize, actions: impl Into<Vec<u16>>) -> Episode {
-        Episode { number: 0, past: self.way[..steps].to_vec(), actions: actions.into() }
+        Episode { past: self.way[..steps].to_vec(), ..Episode::from_start(0, actions.into()) }
     }
 }
 
