@@ -8,7 +8,7 @@ from ..context import Bench
 from ..paths import ROOT, TARGET
 
 FAULTS = 200
-SUITE = "cargo test --release --locked -p phasemill --test e2e faults::report -- --ignored --nocapture"
+SUITE = "cargo test --release --locked --workspace --test e2e faults::report -- --ignored --nocapture"
 RABBITMQ_4 = TARGET / "rabbitmq-4"
 
 
