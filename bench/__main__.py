@@ -20,10 +20,10 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="./x bench",
         description=__doc__,
-        epilog="\n".join(["rows:", *(f"  {name:10}{row.title}" for name, row in ROWS.items())]),
+        epilog="\n".join(["rows:", *(f"  {name:12}{row.title}" for name, row in ROWS.items())]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("rows", nargs="*", metavar="ROW", help="[default: all but tune]")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="[default: all but those of tune]")
     parser.add_argument("--local", action="store_true", help="use `phasemill up --local`, with no RabbitMQ")
     parser.add_argument(
         "--fraction",

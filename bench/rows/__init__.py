@@ -27,5 +27,8 @@ ROWS = {
     "agents": Row(agents.agents, "an agent's steps, alone and in batches", needs_compilergym=True),
     "rewards": Row(rewards.rewards, "how well the costs rank states by their runtime"),
     "faults": Row(faults.faults, "rows and recovery through 200 faults"),
-    "tune": Row(tune.tune, "the gain over -Oz and -O3; it takes over two CPU-hours", only_by_name=True),
+    "tune-ir": Row(tune.ir_count, "`tune` against -Oz in `ir-count` (40 CPU-minutes)", only_by_name=True),
+    "tune-size": Row(tune.text_size, "`tune` against -Oz in `text-size` (40 CPU-minutes)", only_by_name=True),
+    "tune-time": Row(tune.runtime, "`tune` against -O3 in `runtime` (40 CPU-minutes)", only_by_name=True),
+    "tune-lua": Row(tune.lua, "Lua's size, built through the wrapper (6 CPU-minutes)", only_by_name=True),
 }

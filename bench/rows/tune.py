@@ -20,6 +20,7 @@ from ..programs import bundled, zlib_example
 from ..report import verdict
 
 SECONDS = 60
+LUA_SECONDS = 10
 TARGETS = {"ir-count": 1.15, "text-size": 1.06, "runtime": 1.05}
 SHAPED_ON = ["lz77-codec", "n-body"]
 ZLIB = ["enough", "example", "gun", "gzappend", "gzlog", "gznorm", "minigzip", "zran"]
@@ -68,7 +69,7 @@ print(collectgarbage(), #words, words[1][2])
 """
 
 
-def _lua_sources(folder: Path) -> Path:
+def lua_sources(folder: Path) -> Path:
     """A copy of Lua 5.4, from the crate that carries it."""
     (folder / "Cargo.toml").write_text(LUA_PACKAGE)
     (folder / "lib.rs").touch()
@@ -106,48 +107,75 @@ def _code_bytes(binary: Path) -> int:
     return next(int(words[1]) for words in sections if words[:1] == [".text"])
 
 
-def _build_lua(bench: Bench, site: Site, folder: Path, budget: str) -> None:
-    sources = sorted(folder.glob("l*.c"))
-    sources = sources[: bench.scaled(len(sources))]
-    for name, text in ("host.c", HOST), ("Makefile", MAKEFILE), ("script.lua", SCRIPT):
-        (folder / name).write_text(text)
-    output("make", f"-j{CORES}", "CC=clang-22", cwd=folder)
-    (folder / "expected.txt").write_text(output(folder / "lua", "script.lua", cwd=folder))
-    stock = _code_bytes(folder / "lua")
-    gate = ["--recipe=phasemill.toml", f"--check=make -j{CORES} test"]
-    winners = _tune(site, sources, "--reward=text-size", budget, *gate, cwd=folder)
-    output("make", "-B", f"-j{CORES}", f"CC={shlex.quote(str(site.binary))} cc", "test", cwd=folder)
-    ours = _code_bytes(folder / "lua")
+def lua(bench: Bench) -> None:
+    with tempfile.TemporaryDirectory() as scratch, bench.cluster.empty_site(CORES) as site:
+        folder = lua_sources(Path(scratch))
+        sources = sorted(folder.glob("l*.c"))
+        sources = sources[: bench.scaled(len(sources))]
+        for name, text in ("host.c", HOST), ("Makefile", MAKEFILE), ("script.lua", SCRIPT):
+            (folder / name).write_text(text)
+        output("make", f"-j{CORES}", "CC=clang-22", cwd=folder)
+        (folder / "expected.txt").write_text(output(folder / "lua", "script.lua", cwd=folder))
+        stock = _code_bytes(folder / "lua")
+        options = ["--reward=text-size", f"--budget={LUA_SECONDS}s", "--recipe=phasemill.toml"]
+        winners = _tune(site, sources, *options, f"--check=make -j{CORES} test", cwd=folder)
+        output("make", "-B", f"-j{CORES}", f"CC={shlex.quote(str(site.binary))} cc", "test", cwd=folder)
+        ours = _code_bytes(folder / "lua")
     bench.report.paragraph(
-        f"Lua 5.4, built by a Makefile through the wrapper with {len(sources)} files tuned, has"
-        f" {ours:,} bytes of code, and {stock:,} with -Oz ({verdict('smaller', ours < stock)}). It runs its"
-        f" script alike. The check rejected {sum(winner['rejected'] for winner in winners)} winners."
+        f"Lua 5.4, built by a Makefile through the wrapper with {len(sources)} files tuned for {LUA_SECONDS} s"
+        f" each, has {ours:,} bytes of code, and {stock:,} with -Oz ({verdict('smaller', ours < stock)})."
+        f" It runs its script alike. The check rejected {sum(line['rejected'] for line in winners)} winners."
     )
 
 
-def tune(bench: Bench) -> None:
-    seconds, lines = bench.scaled(SECONDS), []
-    budget = f"--budget={seconds}s"
-    with tempfile.TemporaryDirectory() as scratch, bench.cluster.empty_site(CORES) as site:
-        lua = _lua_sources(Path(scratch))
-        real = [*map(zlib_example, ZLIB), *map(bench.programs.stb, STB), *(lua / f"{name}.c" for name in LUA)]
-        runnable = [source for source in bundled() if source.stem not in SHAPED_ON]
-        for reward, target in TARGETS.items():
-            sources = runnable if reward == "runtime" else real
-            sources = sources[: bench.scaled(len(sources))]
-            gains, used = [], []
-            for strategy in [], ["--random"]:
-                winners = _tune(site, sources, f"--reward={reward}", budget, "--cflags=-lz", *strategy)
-                each = [_timed_gain(site, line) if reward == "runtime" else line["gain"] for line in winners]
-                gains.append(geometric_mean(each))
-                used.append(sum(line["cpu_seconds"] for line in winners) / len(winners))
-            figures = [f"{gains[0]:.3f}", f"{used[0]:.1f}", f"{gains[1]:.3f}", f"{used[1]:.1f}"]
-            lines.append(
-                [f"`{reward}`", str(len(sources)), *figures, verdict(str(target), gains[0] >= target)]
+def _compare(bench: Bench, reward: str, sources: Sequence[Path], rivals: dict[str, list[str]]) -> list[float]:
+    """Prints a row for each of `rivals`, which are options of `tune`, and returns their gains."""
+    seconds, sources, lines, gains = bench.scaled(SECONDS), sources[: bench.scaled(len(sources))], [], []
+    for rival, options in rivals.items():
+        with bench.cluster.empty_site(CORES) as site:
+            winners = _tune(
+                site, sources, f"--reward={reward}", f"--budget={seconds}s", "--cflags=-lz", *options
             )
-        bench.report.paragraph(
-            f"The geometric mean of the baseline over the best, with a budget of {seconds} CPU-seconds a"
-            " program. The baseline is -O3 for `runtime`, where both are timed afresh, and else -Oz."
+            each = [_timed_gain(site, line) if reward == "runtime" else line["gain"] for line in winners]
+        progress(
+            "    "
+            + ", ".join(f"{line['program']} {gain:.3f}" for line, gain in zip(winners, each, strict=True))
         )
-        bench.report.table(["cost", "programs", "`tune`", "CPU s", "random", "CPU s", "target"], lines)
-        _build_lua(bench, site, lua, budget)
+        gains.append(geometric_mean(each))
+        used = sum(line["cpu_seconds"] for line in winners) / len(winners)
+        lines.append([rival, f"{gains[-1]:.3f}", f"{min(each):.3f}", f"{max(each):.3f}", f"{used:.1f}"])
+    baseline = "-O3, both timed afresh," if reward == "runtime" else "-Oz"
+    bench.report.paragraph(
+        f"`{reward}` after {baseline} over that of the best, on {len(sources)} programs with a budget of"
+        f" {seconds} CPU-seconds each."
+    )
+    bench.report.table(["search", "geomean", "least", "most", "CPU s"], lines)
+    return gains
+
+
+def _beside_random(bench: Bench, reward: str, sources: Sequence[Path]) -> None:
+    gain, _ = _compare(bench, reward, sources, {"`tune`": [], "random": ["--random"]})
+    bench.report.paragraph(f"Target: {verdict(str(TARGETS[reward]), gain >= TARGETS[reward])}.")
+
+
+def _static(bench: Bench, reward: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        lua = lua_sources(Path(scratch))
+        real = [*map(zlib_example, ZLIB), *map(bench.programs.stb, STB), *(lua / f"{name}.c" for name in LUA)]
+        _beside_random(bench, reward, real)
+
+
+def ir_count(bench: Bench) -> None:
+    _static(bench, "ir-count")
+
+
+def text_size(bench: Bench) -> None:
+    _static(bench, "text-size")
+
+
+def _runnable() -> list[Path]:
+    return [source for source in bundled() if source.stem not in SHAPED_ON]
+
+
+def runtime(bench: Bench) -> None:
+    _beside_random(bench, "runtime", _runnable())

@@ -134,7 +134,8 @@ fn a_run_of_small_jobs_is_not_held_up_by_one_of_large_jobs_and_few_are_in_flight
     home.ok(&format!("{ENDLESS} --name large --detach"));
     database.wait_until("(SELECT episodes_done > 0 FROM runs)");
     home.ok("run copies --episodes 1 --length 1 --reward ir-count --name small --detach");
-    home.ok("wait small");
+    // `wait` would bring cores of its own, if it got the lease first.
+    database.wait_until("(SELECT status = 'finished' FROM runs WHERE name = 'small')");
     home.ok("cancel large");
 
     assert!(
