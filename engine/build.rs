@@ -5,8 +5,8 @@ use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
-const COMPONENTS: [&str; 7] =
-    ["executionengine", "passes", "x86codegen", "x86asmparser", "irreader", "bitwriter", "linker"];
+const COMPONENTS: &str = "executionengine passes irreader bitwriter linker x86codegen x86asmparser aarch64codegen \
+                          aarch64asmparser riscvcodegen riscvasmparser webassemblycodegen webassemblyasmparser";
 
 fn llvm_config(args: &[&str]) -> String {
     let program = match env::var_os("LLVM_SYS_221_PREFIX") {
@@ -31,7 +31,8 @@ fn link_llvm() {
         .files(["src/llvm/ir.cpp", "src/llvm/pipelines.cpp"])
         .compile("phasemill_bindings");
     println!("cargo::rustc-link-search=native={}", llvm_config(&["--libdir"]));
-    let libraries = llvm_config(&[&["--link-static", "--libs"], &COMPONENTS[..]].concat());
+    let libraries =
+        llvm_config(&Vec::from_iter(["--link-static", "--libs"].into_iter().chain(COMPONENTS.split(' '))));
     println!("cargo::metadata=libraries={libraries}");
     for library in libraries.split_whitespace().filter_map(|flag| flag.strip_prefix("-l")) {
         println!("cargo::rustc-link-lib=static:-bundle={library}");

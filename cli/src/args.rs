@@ -1,12 +1,15 @@
 //! The command line.
 
 use std::num::NonZeroU16;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::Context;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
+use phasemill_corpus::Options;
+use phasemill_schema::architecture::Architecture;
 use phasemill_schema::config::{Limits, MAX_EPISODES, MAX_LENGTH, Policy};
 use phasemill_schema::engine::Format;
 use phasemill_schema::id::StateId;
@@ -98,7 +101,7 @@ pub enum UserCommand {
     Findings(crate::commands::findings::Findings),
     /// Keep named sets of programs
     #[command(subcommand)]
-    Corpus(CorpusCommand),
+    Corpus(crate::commands::corpus::CorpusCommand),
     /// Start private servers, a coordinator and workers, and print the URLs
     Up {
         /// Leave out RabbitMQ
@@ -115,26 +118,6 @@ pub enum UserCommand {
     Migrate,
     /// Check this machine and the servers, and say how to mend what is wrong
     Doctor(crate::commands::doctor::Doctor),
-}
-
-#[derive(Subcommand)]
-pub enum CorpusCommand {
-    /// Import programs into a corpus
-    Add {
-        /// Files, folders or corpora
-        #[arg(required = true, value_name = "PROGRAM")]
-        programs: Vec<PathBuf>,
-        /// The corpus [default: the name of the first file or folder]
-        #[arg(long, value_parser = NonEmptyStringValueParser::new())]
-        name: Option<String>,
-        /// The licence of programs that state none
-        #[arg(long)]
-        license: Option<String>,
-        #[command(flatten)]
-        build: Build,
-    },
-    /// List the corpora, or the programs of one
-    List { name: Option<String> },
 }
 
 #[derive(Args)]
@@ -173,6 +156,8 @@ pub struct RunArgs {
     pub measuring: Measuring,
     #[command(flatten)]
     pub workers: Workers,
+    #[command(flatten)]
+    pub selection: crate::selection::Selection,
 }
 
 #[derive(Args)]
@@ -242,6 +227,9 @@ pub struct Build {
     /// Flags for clang; -l flags among them name libraries
     #[arg(long, allow_hyphen_values = true, value_name = "FLAGS")]
     cflags: Vec<String>,
+    /// What to compile for; only x86-64 code is run [default: x86-64, or what an IR file says]
+    #[arg(long, value_parser = named::<Architecture>())]
+    target: Option<Architecture>,
     /// CPU seconds for one pass, or one code generation
     #[arg(long, help_heading = "Limits", default_value_t = Limits::default().pass_seconds, value_parser = seconds)]
     pass_seconds: f64,
@@ -288,6 +276,17 @@ fn seconds(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected seconds, from 0.001 to 1000000")
 }
 
+/// `1..100`, `1-100`, `..100`, `1..` or `7`. Both ends count.
+pub fn range(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
+    let (start, end) =
+        ["..=", "..", "-", ":"].iter().find_map(|dots| text.split_once(dots)).unwrap_or((text, text));
+    let bound = |text: &str, open| {
+        if text.trim().is_empty() { Some(open) } else { text.trim().replace(['_', ','], "").parse().ok() }
+    };
+    let range = bound(start, 0).zip(bound(end, u64::MAX)).map(|(start, end)| start..=end);
+    range.filter(|range| !range.is_empty()).ok_or("expected a range from low to high, such as 1..100")
+}
+
 /// It heeds the affinity mask and the CPU quota of the cgroup.
 pub fn cores() -> u16 {
     std::thread::available_parallelism().map_or(1, |cores| cores.get().try_into().unwrap_or(u16::MAX))
@@ -307,8 +306,9 @@ impl Workers {
 }
 
 impl Build {
-    pub fn flags(&self) -> anyhow::Result<Vec<String>> {
-        shlex::split(&self.cflags.join(" ")).context("a quote in --cflags is not closed")
+    pub fn options(&self) -> anyhow::Result<Options> {
+        let flags = shlex::split(&self.cflags.join(" ")).context("a quote in --cflags is not closed")?;
+        Ok(Options { flags, architecture: self.target, ..Options::default() })
     }
 
     pub fn limits(&self) -> Limits {

@@ -10,6 +10,7 @@ mod pipelines;
 mod policies;
 mod progress;
 mod recipe;
+mod selection;
 mod site;
 mod stock;
 mod urls;

@@ -7,13 +7,14 @@ use std::process::Output;
 use std::sync::Mutex;
 
 use anyhow::{anyhow, bail};
+use phasemill_schema::architecture::Architecture;
 
 use crate::confined::{self, BUDGET, CLANG};
 use crate::reach::{Grant, Reach, TRUST_VARIABLE, is_trusted};
 
 /// At -O0 clang marks every function `optnone`, so it is asked for -O1 and told to run no passes. Users'
 /// flags follow these, and may choose another level. At -O1 it would also forbid every loop to be unrolled.
-const FLAGS: [&str; 12] = [
+const FLAGS: [&str; 17] = [
     "-O1",
     "-funroll-loops",
     "-Xclang",
@@ -27,12 +28,23 @@ const FLAGS: [&str; 12] = [
     "-Wno-error=implicit-int",
     "-Wno-error=int-conversion",
     "-Wno-error=incompatible-pointer-types",
+    "-Wno-error=incompatible-function-pointer-types",
+    "-Wno-error=return-mismatch",
+    "-Wno-error=register",
+    "-Wno-error=dynamic-exception-spec",
+    "-Wno-error=c++11-narrowing",
 ];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Language {
     C,
     Cxx,
+}
+
+impl Language {
+    pub fn name(self) -> &'static str {
+        if self == Self::C { "c" } else { "c++" }
+    }
 }
 
 /// The folders of headers that earlier programs asked for, so that each costs only one failed compilation.
@@ -55,6 +67,30 @@ pub fn refuse_plugins(flags: &[String]) -> anyhow::Result<()> {
     }
 }
 
+pub fn target_flags(architecture: Architecture) -> Vec<String> {
+    let (target, more) = (
+        format!("--target={}", architecture.triple()),
+        ["-mmultivalue", "-Xclang", "-target-abi", "-Xclang", "experimental-mv"],
+    );
+    match architecture {
+        Architecture::X86 => Vec::new(),
+        Architecture::Wasm32 => [target].into_iter().chain(more.map(str::to_owned)).collect(),
+        _ => vec![target],
+    }
+}
+
+/// The one of `flags` that an error says clang does not have.
+pub fn refused_flag<'a>(error: &anyhow::Error, flags: &'a [String]) -> Option<&'a String> {
+    let error = error.to_string();
+    let quoted = error
+        .split_once("unknown argument")
+        .or(error.split_once("unsupported option"))?
+        .1
+        .split('\'')
+        .nth(1)?;
+    flags.iter().find(|flag| flag.starts_with(quoted))
+}
+
 fn arguments(language: Language, flags: &[String]) -> Vec<OsString> {
     let (mut arguments, mut flags) = (Vec::from(FLAGS), flags.iter().map(String::as_str));
     while let Some(flag) = flags.next() {
@@ -70,7 +106,7 @@ fn arguments(language: Language, flags: &[String]) -> Vec<OsString> {
             _ => arguments.push(flag),
         }
     }
-    arguments.extend(["-o", "-", "-x", if language == Language::C { "c" } else { "c++" }]);
+    arguments.extend(["-o", "-", "-x", language.name()]);
     arguments.into_iter().map(OsString::from).collect()
 }
 
@@ -100,7 +136,7 @@ fn failure(error: &str) -> anyhow::Error {
     anyhow!("{CLANG} cannot compile it: {error:.400}{hint}")
 }
 
-/// Compiles a bundled program. That is our own text under the user's own flags, so it needs no confinement.
+/// Compiles a bundled or generated program. That is no stranger's text, and it is under the user's own flags, so it needs no confinement.
 pub async fn compile_text(text: &[u8], flags: &[String]) -> anyhow::Result<Vec<u8>> {
     let arguments = [arguments(Language::C, flags), vec!["-".into()]].concat();
     let output = confined::run(&arguments, text, Path::new("."), None, BUDGET).await?;

@@ -1,4 +1,5 @@
-//! Runs clang where it can read only what a program may draw on, write nothing, and reach nobody.
+//! Runs clang where it can read only what a program may draw on, write nothing, and reach nobody. A Cargo build
+//! is bound likewise, but has a folder to write in.
 
 #![allow(unsafe_code)]
 
@@ -100,8 +101,53 @@ fn confine(command: &mut Command, clang: &Path, grants: &[Grant], budget: Budget
     let policy = Policy { files: Some(files(clang, grants)?), filters, limits, overrides_permissions: true };
     command.env_clear().envs(SEARCH_VARIABLES.iter().filter_map(|name| Some((name, env::var_os(name)?))));
     command.env("LD_LIBRARY_PATH", env::join_paths(library_path())?);
+    bind(command, policy);
+    Ok(())
+}
+
+fn bind(command: &mut Command, policy: Policy) {
     // SAFETY: enforcing a policy only makes system calls.
     unsafe { command.pre_exec(move || policy.enforce()) };
+}
+
+/// What cargo, rustc, a linker and build scripts need beyond what clang does. Making a socket is not among them.
+#[rustfmt::skip]
+const BUILDING: &[libc::c_long] = {
+    use libc::*;
+    &[
+        SYS_execve, SYS_clone, SYS_fork, SYS_vfork, SYS_waitid, SYS_pipe, SYS_pipe2, SYS_socketpair, SYS_recvfrom,
+        SYS_recvmsg, SYS_poll, SYS_ppoll, SYS_select, SYS_pselect6, SYS_fcntl, SYS_flock, SYS_mkdir, SYS_mkdirat,
+        SYS_link, SYS_linkat, SYS_symlink, SYS_symlinkat, SYS_renameat2, SYS_chmod, SYS_fchmod, SYS_fchmodat,
+        SYS_utimensat, SYS_umask, SYS_statfs, SYS_fallocate, SYS_copy_file_range, SYS_sendfile, SYS_madvise,
+        SYS_getgid, SYS_getegid, SYS_getppid, SYS_getpgrp, SYS_getgroups, SYS_nanosleep, SYS_times, SYS_prctl,
+    ]
+};
+
+/// Binds a build that runs programs of its own. It can read the system's programs and what is `readable`, and
+/// write only in `scratch`.
+pub fn confine_build<'a>(
+    command: &mut Command,
+    readable: impl Iterator<Item = &'a Path>,
+    scratch: &'a Path,
+) -> anyhow::Result<()> {
+    let system =
+        ["/usr", "/bin", "/etc/alternatives", "/dev/urandom"].into_iter().chain(LIBRARIES).map(Path::new);
+    let allowed = readable.chain(system).chain([scratch]).map(|path| (path, Access::Run));
+    let files = Files::new(allowed.chain([(scratch, Access::Own)])).with_context(|| {
+        format!("the build cannot be confined; if you trust the sources, set {TRUST_VARIABLE}=1")
+    })?;
+    let queries = [libc::FIONBIO, libc::FIONREAD, libc::FIOCLEX].map(|request| request as libc::c_int);
+    let filters = vec![
+        Calls::for_llvm()
+            .with(BUILDING)
+            .with_values(libc::SYS_ioctl, 1, &queries)
+            .allow_only(libc::ENOSYS)?,
+    ];
+    command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin");
+    bind(
+        command,
+        Policy { files: Some(files.into()), filters, limits: Vec::new(), overrides_permissions: true },
+    );
     Ok(())
 }
 

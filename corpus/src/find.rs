@@ -1,18 +1,20 @@
-//! Finds the programs that a path or the bundled corpus holds, and names them.
+//! Tells what kind of thing a path is, and lists and names the programs in it.
 //!
 //! Episodes are seeded by name, so a name does not depend on where the files lie: it is the file's name, or
 //! its path inside the folder that was given, less the extension.
 
-use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, bail, ensure};
 use include_dir::{Dir, include_dir};
 use walkdir::WalkDir;
 
+use crate::archive::{self, Unpacked};
+use crate::collection::{Found, Root};
 use crate::files::{EXTENSIONS, Kind};
 use crate::manifest::{self, Manifest};
-use crate::{Origin, Place, Source, folder_of};
+use crate::{Body, Scratch, Source, Unit, cargo, commands, folder_of, mlgo, table, text};
 
 pub const BUILTIN: &str = "builtin";
 
@@ -22,11 +24,11 @@ static PROGRAMS: Dir = include_dir!("$CARGO_MANIFEST_DIR/programs");
 pub fn builtin(name: Option<&str>) -> anyhow::Result<Vec<Source>> {
     let all = PROGRAMS.files().map(|file| {
         let name = text(&file.path().with_extension(""));
-        Source {
-            longer_names: vec![format!("{BUILTIN}/{name}")],
-            name,
-            origin: Origin::Builtin(file.contents()),
-        }
+        let place = format!("{BUILTIN}/{name}");
+        let mut source = Source::new(name, place.clone(), Body::Builtin(file.contents()));
+        source.longer_names[0] = place;
+        source.about.license = Some(env!("CARGO_PKG_LICENSE").to_owned());
+        source
     });
     let (chosen, others): (Vec<_>, Vec<_>) =
         all.partition(|source| name.is_none_or(|name| name == source.name));
@@ -35,82 +37,133 @@ pub fn builtin(name: Option<&str>) -> anyhow::Result<Vec<Source>> {
     Ok(chosen)
 }
 
-fn text(path: &Path) -> String {
-    path.to_string_lossy().into_owned()
+/// A folder's name, or a file's without its extensions. A file with a fixed name goes by its folder.
+pub fn default_name(path: &Path) -> Option<String> {
+    let path = path.canonicalize().unwrap_or(path.to_owned());
+    let is_fixed = [manifest::FILE_NAME, cargo::FILE_NAME, commands::FILE_NAME, mlgo::FILE_NAME];
+    let named = if is_fixed.iter().any(|name| path.ends_with(name)) { path.parent()? } else { &path };
+    let name = if named.is_dir() { named.file_name() } else { named.file_stem() }?.to_str()?;
+    Some(name.trim_end_matches(".tar").to_owned())
 }
 
-fn file(path: &Path, short: &Path, named: &Path) -> Source {
-    Source {
-        name: text(&short.with_extension("")),
-        longer_names: vec![text(short), text(path)],
-        origin: Origin::File(Place::new(path, named)),
-    }
+/// `short` is its path inside what was named.
+pub fn file(unit: Unit, short: &Path) -> Source {
+    let place = text(&unit.path);
+    let mut source = Source::new(text(&short.with_extension("")), place, Body::Units(vec![unit]));
+    source.longer_names[0] = text(short);
+    source
 }
 
 /// A manifest that cannot be read is still a source, so that it is reported with the rest.
-fn manifest(path: &Path, inside: &Path, named: &Path) -> anyhow::Result<Source> {
-    let path_name = match path.file_name() {
-        _ if inside != Path::new("") => inside.to_owned(),
-        Some(name) if name != manifest::FILE_NAME => Path::new(name).with_extension(""),
-        _ => path.canonicalize()?.parent().and_then(Path::file_name).unwrap_or("program".as_ref()).into(),
-    };
-    let name =
-        Manifest::read(path).ok().and_then(|manifest| manifest.name).unwrap_or_else(|| text(&path_name));
-    Ok(Source {
-        name,
-        longer_names: vec![text(&path_name), text(path)],
-        origin: Origin::Manifest(Place::new(path, named)),
-    })
+fn manifest(path: &Path, inside: &Path, named: &Path) -> Source {
+    let path_name = if inside == Path::new("") { default_name(path) } else { Some(text(inside)) };
+    let source = Source::new(
+        path_name.unwrap_or("program".into()),
+        text(path),
+        Body::Manifest(Unit::new(path, named)),
+    );
+    let stated = Manifest::read(path).ok().and_then(|manifest| manifest.name);
+    Source { name: stated.unwrap_or_else(|| source.name.clone()), ..source }
 }
 
-/// In a folder, each source file is a program, except where a `program.toml` makes its whole folder one.
-pub fn find(path: &Path) -> anyhow::Result<Vec<Source>> {
-    if !path.is_dir() {
-        return match Kind::of(path) {
-            Some(_) => Ok(vec![file(path, path.file_name().unwrap_or_default().as_ref(), folder_of(path))]),
-            None if path.extension().is_some_and(|extension| extension == "toml") => {
-                Ok(vec![manifest(path, Path::new(""), folder_of(path))?])
-            }
-            None => {
-                bail!("{} is not a program: its name does not end in .toml, {EXTENSIONS}", path.display())
-            }
-        };
-    }
-    let mut sources = Vec::new();
+/// Each source file is a program, except where a description speaks for its whole folder. The order is the file
+/// system's, since sorting would hold a whole folder in memory.
+fn walk(top: PathBuf) -> impl Iterator<Item = Found> {
     let visible = |entry: &walkdir::DirEntry| {
         entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
     };
-    let mut entries = WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(visible);
-    while let Some(entry) = entries.next() {
-        let entry = entry.with_context(|| format!("reading {}", path.display()))?;
-        let (inside, described) = (entry.path().strip_prefix(path)?, entry.path().join(manifest::FILE_NAME));
-        if described.is_file() {
-            sources.push(manifest(&described, inside, path)?);
-            if entry.file_type().is_dir() {
-                entries.skip_current_dir();
+    let mut entries = WalkDir::new(&top).into_iter().filter_entry(visible);
+    let next = move || {
+        let entry = match entries.next()? {
+            Ok(entry) => entry,
+            Err(error) => {
+                let place = error.path().unwrap_or(&top).to_owned();
+                return Some(vec![Found::One(Source::broken(&place, error.into()))]);
             }
-        } else if !entry.path().is_dir() && Kind::of(entry.path()).is_some() {
-            sources.push(file(entry.path(), inside, path));
+        };
+        let (path, kind) = (entry.path(), entry.file_type());
+        let inside = path.strip_prefix(&top).unwrap_or(path);
+        if kind.is_file() || !path.is_dir() {
+            return Some(match Kind::of(path) {
+                Some(_) => vec![Found::One(file(Unit::new(path, &top), inside))],
+                None if table::is_table(path) => table::open(path)
+                    .transpose()
+                    .into_iter()
+                    .map(|rows| rows.unwrap_or_else(|error| Found::One(Source::broken(path, error))))
+                    .collect(),
+                None => Vec::new(),
+            });
         }
-    }
-    ensure!(
-        !sources.is_empty(),
-        "{} holds no {} and no {EXTENSIONS} file",
-        path.display(),
-        manifest::FILE_NAME
-    );
-    Ok(sources)
+        let described = |name| Some(path.join(name)).filter(|file| file.is_file());
+        let sources = match (described(manifest::FILE_NAME), described(mlgo::FILE_NAME)) {
+            (Some(file), _) => vec![manifest(&file, inside, &top)],
+            (_, Some(file)) => {
+                mlgo::read(&file, inside, &top).unwrap_or_else(|error| vec![Source::broken(&file, error)])
+            }
+            _ => return Some(Vec::new()),
+        };
+        if kind.is_dir() {
+            entries.skip_current_dir();
+        }
+        Some(sources.into_iter().map(Found::One).collect())
+    };
+    std::iter::from_fn(next).flatten()
 }
 
-/// Gives longer names to the sources that share one, and drops any that were given twice.
-pub fn make_names_distinct(sources: &mut Vec<Source>) {
-    let mut places = std::collections::HashSet::new();
-    sources.retain(|source| places.insert(source.place()));
-    for round in 0..2 {
-        let mut uses = HashMap::new();
-        sources.iter().for_each(|source| *uses.entry(source.name.clone()).or_insert(0) += 1);
-        for source in sources.iter_mut().filter(|source| uses[&source.name] > 1) {
-            source.name = source.longer_names.get(round).unwrap_or(&source.name).clone();
-        }
+fn folder(path: &Path, shown: &Path, scratch: Scratch) -> anyhow::Result<Root> {
+    if path.join(cargo::FILE_NAME).is_file() && !path.join(manifest::FILE_NAME).is_file() {
+        return cargo::read(&path.join(cargo::FILE_NAME), scratch).map(Root::of);
     }
+    let path = path.to_owned();
+    let root = Root::new(move || walk(path.clone()));
+    let shown = shown.display();
+    ensure!(
+        root.list().next().is_some(),
+        "{shown} holds no {} and no {EXTENSIONS} file",
+        manifest::FILE_NAME
+    );
+    Ok(root)
+}
+
+fn contents(path: &Path, scratch: Scratch) -> anyhow::Result<Root> {
+    let (name, home) = (Path::new(path.file_name().unwrap_or_default()), folder_of(path));
+    let extension = text(Path::new(path.extension().unwrap_or_default())).to_ascii_lowercase();
+    let reading = || format!("cannot read {}", path.display());
+    let sources = match &*extension {
+        _ if path.is_dir() => return folder(path, path, scratch),
+        _ if Kind::of(path).is_some() => vec![file(Unit::new(path, home), name)],
+        _ if name == cargo::FILE_NAME => cargo::read(path, scratch)?,
+        _ if name == mlgo::FILE_NAME => mlgo::read(path, Path::new(""), home).with_context(reading)?,
+        "json" => commands::read(path).with_context(reading)?,
+        "toml" => vec![manifest(path, Path::new(""), home)],
+        _ if table::is_table(path) => {
+            let rows = table::open(path).with_context(reading)?;
+            let rows = rows.with_context(|| format!("{} has no column called `content`", path.display()))?;
+            return Ok(Root::new(move || [rows.clone()].into_iter()));
+        }
+        _ if archive::EXTENSIONS.contains(&&*extension) => {
+            let archive = Rc::new(Unpacked::new(path, scratch).with_context(reading)?);
+            return Ok(folder(&archive.top()?, path, scratch)?.map(move |source| archive.claim(source)));
+        }
+        _ => bail!(
+            "{} is not a program: its name does not end in .toml, .json, .parquet, an archive's extension, {EXTENSIONS}",
+            path.display()
+        ),
+    };
+    Ok(Root::of(sources))
+}
+
+/// The programs in a file or a folder. One that states no source gets its path from there.
+pub fn find(path: &Path, scratch: Scratch) -> anyhow::Result<Root> {
+    let top = default_name(path).unwrap_or_default();
+    let is_single = !path.is_dir() && Kind::of(path).is_some();
+    Ok(contents(path, scratch)?.map(move |mut source| {
+        let inside = &source.longer_names[0];
+        let is_whole = is_single || *inside == top;
+        source
+            .about
+            .source
+            .get_or_insert_with(|| if is_whole { inside.clone() } else { format!("{top}/{inside}") });
+        source
+    }))
 }

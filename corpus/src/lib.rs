@@ -1,50 +1,92 @@
-//! Finds programs in users' files and in the bundled corpus, and compiles their sources to IR.
+//! Finds programs in users' files and in the bundled corpus, generates others, and compiles their sources to IR.
 //!
 //! It never parses IR: that may abort, so it is left to an engine child. Sources and manifests may be a
-//! stranger's: `reach` says what they may read, and `confined` holds clang to that.
+//! stranger's: `reach` says what they may read, and `confined` holds the compilers to that.
 
+mod archive;
+mod cargo;
 mod clang;
+mod collection;
+mod commands;
 mod confined;
+mod csmith;
 mod files;
 mod find;
 mod libraries;
 mod manifest;
 mod marks;
+mod mlgo;
+mod prepare;
 mod reach;
+pub mod ssa;
+mod table;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use anyhow::{Context, ensure};
+use archive::Unpacked;
+pub use collection::Collection;
+pub use csmith::Csmith;
 pub use files::read_text;
-pub use find::{BUILTIN, builtin, find, make_names_distinct};
-use manifest::Manifest;
-pub use manifest::Other;
-use phasemill_schema::program::{Draft, MAX_PROGRAM_BYTES};
-use reach::Reach;
+pub use find::{BUILTIN, builtin, default_name};
+pub use glob::Pattern;
+pub use manifest::{Other, given_inputs};
+pub use prepare::{Options, Prepared};
+use tempfile::TempDir;
+
+/// Makes a scratch folder, which is taken to be in use for as long as the file stays open.
+pub type Scratch = fn() -> std::io::Result<(TempDir, File)>;
 
 /// A program that has been found, but not yet read.
+#[derive(Clone)]
 pub struct Source {
     pub name: String,
     /// What it is called if another program has its name, best first.
-    longer_names: Vec<String>,
-    origin: Origin,
+    longer_names: [String; 2],
+    /// Where it lies, for messages.
+    pub place: String,
+    pub about: About,
+    body: Body,
+    /// The archive that its files came out of.
+    archive: Option<Rc<Unpacked>>,
 }
 
-enum Origin {
+/// What is kept with a program, as far as it is known.
+#[derive(Clone, Default)]
+pub struct About {
+    pub license: Option<String>,
+    pub language: Option<String>,
+    /// Its package, or its path from the folder or archive that was named.
+    pub source: Option<String>,
+}
+
+#[derive(Clone)]
+enum Body {
     Builtin(&'static [u8]),
-    File(Place),
-    Manifest(Place),
+    /// Files that are linked into one module.
+    Units(Vec<Unit>),
+    Manifest(Unit),
+    /// IR that needs no file.
+    Module(Rc<[u8]>),
+    Cargo(cargo::Target),
+    Csmith(Rc<Csmith>, u64),
+    /// Why it could not even be listed. It is reported with the rest.
+    Broken(String),
 }
 
-struct Place {
+#[derive(Clone)]
+struct Unit {
     path: PathBuf,
     /// The folder that the user named, or that of the file that they named.
     named: PathBuf,
+    /// The working folder and the flags with which its own build compiles it.
+    command: Option<(PathBuf, Vec<String>)>,
 }
 
-impl Place {
+impl Unit {
     fn new(path: &Path, named: &Path) -> Self {
-        Self { path: path.to_owned(), named: named.to_owned() }
+        Self { path: path.to_owned(), named: named.to_owned(), command: None }
     }
 }
 
@@ -52,98 +94,42 @@ fn folder_of(file: &Path) -> &Path {
     file.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
 }
 
-/// A program that has been read and compiled.
-pub struct Prepared {
-    pub draft: Draft,
-    pub license: Option<String>,
-    /// The inputs that it has beside those of the draft. There is no list unless it has a manifest.
-    pub others: Option<Vec<Other>>,
+fn text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
 }
 
 impl Source {
-    pub fn is_builtin(&self) -> bool {
-        matches!(self.origin, Origin::Builtin(_))
+    /// One that has no other names.
+    fn new(name: String, place: String, body: Body) -> Self {
+        let longer_names = [name.clone(), place.clone()];
+        Self { name, longer_names, place, about: About::default(), body, archive: None }
     }
 
-    /// Where it came from, for messages.
-    pub fn place(&self) -> String {
-        match &self.origin {
-            Origin::Builtin(_) => self.longer_names[0].clone(),
-            Origin::File(place) | Origin::Manifest(place) => place.path.display().to_string(),
-        }
+    fn broken(place: &Path, error: anyhow::Error) -> Self {
+        Self::new(text(place), text(place), Body::Broken(format!("{error:#}")))
+    }
+
+    pub fn is_builtin(&self) -> bool {
+        matches!(self.body, Body::Builtin(_))
+    }
+
+    /// Its files, as they are named.
+    fn files(&self) -> anyhow::Result<Vec<PathBuf>> {
+        Ok(match &self.body {
+            Body::Units(units) => units.iter().map(|unit| unit.path.clone()).collect(),
+            Body::Manifest(Unit { path, .. }) => manifest::Manifest::read(path)?
+                .sources
+                .iter()
+                .map(|source| folder_of(path).join(source))
+                .collect(),
+            _ => Vec::new(),
+        })
     }
 
     /// Its C and C++ files, by paths that have no link in them.
     pub fn compiled_files(&self) -> anyhow::Result<Vec<PathBuf>> {
-        let mut files = match &self.origin {
-            Origin::Builtin(_) => Vec::new(),
-            Origin::File(place) => vec![place.path.clone()],
-            Origin::Manifest(Place { path, .. }) => {
-                Manifest::read(path)?.sources.iter().map(|source| folder_of(path).join(source)).collect()
-            }
-        };
+        let mut files = if self.archive.is_none() { self.files()? } else { Vec::new() };
         files.retain(|file| matches!(files::Kind::of(file), Some(files::Kind::Source(_))));
         files.iter().map(|file| Ok(file.canonicalize()?)).collect()
-    }
-
-    /// `flags` are the user's own, for clang; `-l` flags among them name libraries.
-    pub async fn prepare(&self, flags: &[String]) -> anyhow::Result<Prepared> {
-        let (manifest, mut reach) = match &self.origin {
-            Origin::Builtin(_) => (
-                Manifest { license: Some(env!("CARGO_PKG_LICENSE").to_owned()), ..Manifest::default() },
-                Reach::default(),
-            ),
-            Origin::File(Place { path, named }) => (
-                Manifest { sources: vec![path.clone()], ..Manifest::default() },
-                Reach::new(named, folder_of(path), flags, None)?,
-            ),
-            Origin::Manifest(Place { path, named }) => {
-                let mut reach = Reach::new(named, folder_of(path), flags, Some(folder_of(path)))?;
-                // An error in a manifest quotes it, so a link must not pass any file off as one.
-                if path.is_symlink() {
-                    reach.check(path)?;
-                }
-                (Manifest::read(path)?, reach)
-            }
-        };
-        clang::refuse_plugins(&manifest.flags)?;
-        let (flags, mut names) = libraries::split_flags(manifest.flags.iter().chain(flags));
-        names.extend(manifest.libraries.iter().cloned());
-
-        let mut modules = Vec::new();
-        if let Origin::Builtin(text) = self.origin {
-            modules.push((self.name.clone(), clang::compile_text(text, &flags).await?.into()));
-        }
-        for source in &manifest.sources {
-            let module = files::module(source, &flags, manifest.folder.as_deref(), &mut reach).await;
-            let module = if manifest.folder.is_some() {
-                module.with_context(|| source.display().to_string())
-            } else {
-                module
-            };
-            modules.push((source.display().to_string(), module?.into()));
-        }
-
-        let (mut inputs, expected) = manifest.inputs(&mut reach)?;
-        let obstacle = libraries::resolve(&names).map(|libraries| inputs.libraries = libraries).err();
-        let draft = Draft {
-            modules,
-            inputs,
-            expected,
-            obstacle: obstacle.map(|error| format!("it cannot be linked: {error}")),
-        };
-        let parts = draft.modules.iter().map(|(_, module)| module).chain(draft.inputs.files.values());
-        let others = manifest.folder.is_some().then(|| manifest.others(&mut reach)).transpose()?;
-        let more = others
-            .iter()
-            .flatten()
-            .flat_map(|other| other.inputs.files.values().chain([&other.inputs.stdin]));
-        let bytes: usize = parts.chain(more).chain([&draft.inputs.stdin]).map(|part| part.len()).sum();
-        ensure!(
-            bytes as u64 <= MAX_PROGRAM_BYTES,
-            "its IR and inputs pass the limit of {} MiB",
-            MAX_PROGRAM_BYTES >> 20
-        );
-        Ok(Prepared { draft, license: manifest.license, others })
     }
 }

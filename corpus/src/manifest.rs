@@ -95,6 +95,32 @@ fn paths<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<PathBuf>, D::Error> 
     Ok(paths.iter().map(|path| portable(path)).collect())
 }
 
+/// The inputs that a command line gives. Its paths are from the working folder.
+pub fn given_inputs(
+    arguments: Vec<String>,
+    stdin: Option<PathBuf>,
+    data_files: Vec<PathBuf>,
+) -> anyhow::Result<Inputs> {
+    let manifest = Manifest { arguments, stdin, data_files, ..Manifest::default() };
+    Ok(manifest.inputs(&mut Reach::everything())?.0)
+}
+
+/// The files that a pattern such as `src/*.c` stands for, in order. A file's own name is never taken for one.
+fn expand(source: PathBuf, folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let pattern = source.to_string_lossy();
+    if !pattern.contains(['*', '?', '[']) || folder.join(&source).exists() {
+        return Ok(vec![source]);
+    }
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
+    let whole = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(&source);
+    let files =
+        glob::glob_with(&whole.to_string_lossy(), options).with_context(|| format!("in `{pattern}`"))?;
+    let files: Vec<_> =
+        files.flatten().map(|file| file.strip_prefix(folder).unwrap_or(&file).to_owned()).collect();
+    ensure!(!files.is_empty(), "no file matches `{pattern}`");
+    Ok(files)
+}
+
 impl Manifest {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let manifest: Self = toml::from_str(&read_text(path)?)?;
@@ -104,7 +130,13 @@ impl Manifest {
             "`name` and `license` take one line of text"
         );
         ensure!(!manifest.sources.is_empty(), "it names no `sources`");
-        Ok(Self { folder: std::path::absolute(path)?.parent().map(Path::to_owned), ..manifest })
+        let folder = std::path::absolute(crate::folder_of(path))?;
+        let sources = manifest.sources.into_iter().map(|source| expand(source, &folder));
+        Ok(Self {
+            sources: sources.collect::<anyhow::Result<Vec<_>>>()?.concat(),
+            folder: Some(folder),
+            ..manifest
+        })
     }
 
     pub fn others(&self, reach: &mut Reach) -> anyhow::Result<Vec<Other>> {
@@ -134,12 +166,18 @@ impl Manifest {
         for path in &self.data_files {
             let inside =
                 path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-            ensure!(inside, "the data file {} is not inside the manifest's folder", path.display());
+            let home = if self.folder.is_some() { "manifest's" } else { "working" };
+            ensure!(inside, "the data file {} is not inside the {home} folder", path.display());
             for entry in WalkDir::new(folder.join(path)).follow_links(true) {
                 let entry = entry.context("reading `data_files`")?;
                 if !entry.file_type().is_dir() {
                     reach.check(entry.path()).context("reading `data_files`")?;
-                    let name: PathBuf = entry.path().strip_prefix(folder)?.components().collect();
+                    let name: PathBuf = entry
+                        .path()
+                        .strip_prefix(folder)?
+                        .components()
+                        .filter(|part| *part != Component::CurDir)
+                        .collect();
                     inputs.files.insert(
                         name.to_str().context("a data file's name is not UTF-8")?.to_owned(),
                         read(entry.path())?.into(),

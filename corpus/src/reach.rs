@@ -41,7 +41,6 @@ pub enum Grant {
     Code(PathBuf),
 }
 
-#[derive(Default)]
 pub struct Reach {
     pub grants: Vec<Grant>,
     /// Sources and headers below these may be read too. They are granted when clang asks for one.
@@ -150,6 +149,11 @@ impl Reach {
             }
         }
         Ok(reach)
+    }
+
+    /// For what the user names on the command line.
+    pub fn everything() -> Self {
+        Self { grants: vec![Grant::Whole("/".into())], near: Vec::new() }
     }
 
     fn of_flags(flags: &[String], manifest: Option<&Path>) -> Self {

@@ -1,12 +1,13 @@
 //! The clock, randomness and process id that evaluated programs see: the same in every run.
 //!
 //! The clock starts at 2020-01-01 and gains a millisecond at each reading, so a loop that waits for it ends.
-//! Sleeping only moves the clock.
+//! Sleeping only moves the clock, and lets other threads run.
 
 use std::ffi::{c_int, c_uint};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::system::__cxa_atexit;
+use crate::threads;
 
 const EPOCH: u64 = 1_577_836_800;
 const SECOND: u64 = 1_000_000_000;
@@ -15,12 +16,32 @@ const CLOCK_REALTIME: c_int = 0;
 static ELAPSED: AtomicU64 = AtomicU64::new(0);
 static RANDOM: AtomicU64 = AtomicU64::new(0);
 
-fn tick() -> u64 {
+pub fn elapsed() -> u64 {
+    ELAPSED.load(Relaxed)
+}
+
+pub fn advance(nanoseconds: u64) {
+    ELAPSED.fetch_add(nanoseconds, Relaxed);
+}
+
+pub fn nanoseconds([seconds, nanoseconds]: &[u64; 2]) -> u64 {
+    seconds.saturating_mul(SECOND).saturating_add(*nanoseconds)
+}
+
+/// What will have elapsed when a clock shows `time`.
+pub fn moment(time: &[u64; 2], is_calendar: bool) -> u64 {
+    nanoseconds(time).saturating_sub(if is_calendar { EPOCH * SECOND } else { 0 })
+}
+
+pub fn tick() -> u64 {
     ELAPSED.fetch_add(SECOND / 1000, Relaxed) + SECOND / 1000
 }
 
 fn pause(nanoseconds: u64) -> c_int {
-    ELAPSED.fetch_add(nanoseconds, Relaxed);
+    match threads::have_started() {
+        true => threads::sleep(&[nanoseconds / SECOND, nanoseconds % SECOND]),
+        false => advance(nanoseconds),
+    }
     0
 }
 
@@ -74,8 +95,22 @@ extern "C" fn getrusage(_who: c_int, usage: &mut [u64; 18]) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nanosleep([seconds, nanoseconds]: &[u64; 2], _left: usize) -> c_int {
-    pause(seconds.wrapping_mul(SECOND).wrapping_add(*nanoseconds))
+extern "C" fn nanosleep(time: &[u64; 2], _left: usize) -> c_int {
+    pause(nanoseconds(time))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn clock_nanosleep(clock: c_int, until: c_int, time: &[u64; 2], _left: usize) -> c_int {
+    pause(if until == 0 {
+        nanoseconds(time)
+    } else {
+        moment(time, clock == CLOCK_REALTIME).saturating_sub(elapsed())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn thrd_sleep(time: &[u64; 2], _left: usize) -> c_int {
+    pause(nanoseconds(time))
 }
 
 #[unsafe(no_mangle)]

@@ -1,7 +1,7 @@
 //! The `malloc` of evaluated programs and their libraries.
 //!
 //! The C library's would give addresses that vary with the run and the host. This one cuts blocks of a few
-//! sizes from a fixed range and keeps a free list for each size. Programs have one thread, so it has no locks.
+//! sizes from a fixed range and keeps a free list for each size. Threads never switch inside it, so it has no locks.
 
 use std::ffi::c_int;
 use std::ptr::null_mut;
@@ -110,7 +110,7 @@ extern "C" fn calloc(count: usize, each: usize) -> *mut u8 {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn memalign(align: usize, bytes: usize) -> *mut u8 {
+pub extern "C" fn memalign(align: usize, bytes: usize) -> *mut u8 {
     allocate(bytes, align.clamp(ALIGN, 1 << 46).next_power_of_two()).0
 }
 
@@ -137,7 +137,7 @@ unsafe extern "C" fn malloc_usable_size(block: *mut u8) -> usize {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn free(block: *mut u8) {
+pub unsafe extern "C" fn free(block: *mut u8) {
     if !block.is_null() {
         // SAFETY: the caller passes a block from here, and has done with it.
         unsafe {

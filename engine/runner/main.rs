@@ -10,7 +10,9 @@
 mod fixed;
 mod heap;
 mod layout;
+mod locals;
 mod system;
+mod threads;
 mod traps;
 
 use std::ffi::{CStr, c_char, c_int};

@@ -7,6 +7,7 @@
 //!   nor writes. Here the file is opened for reading first, so one that may not be read is not there.
 //! - A file that its owner cannot read would be compared by a root worker alone.
 //! - Shared memory outlives its mapping, and so the limit on memory. With one process, private is as good.
+//! - [`crate::threads`] stands in for the kernel's threads.
 //! - A program must not block or catch SIGSYS.
 
 use std::ffi::c_int;
@@ -49,16 +50,17 @@ const HANDLER_FLAGS: usize = 0x0800_0004;
 
 /// The start of `ucontext_t`.
 #[repr(C)]
-struct Context {
+pub struct Context {
     _header: [usize; 5],
-    registers: [usize; 23],
-    _rest: [usize; 9],
-    blocked: usize,
+    pub registers: [usize; 23],
+    pub float: *mut u8,
+    _rest: [usize; 8],
+    pub blocked: usize,
 }
 
 /// The places in `registers` of a call's arguments, and of its number and result.
 const ARGUMENTS: [usize; 4] = [8, 9, 12, 2];
-const RAX: usize = 13;
+pub const RAX: usize = 13;
 
 /// A signal's frame has a size that depends on the processor, so it is kept off the program's stack.
 static mut STACK: [u8; STACK_BYTES] = [0; STACK_BYTES];
@@ -70,7 +72,7 @@ unsafe extern "C" {
 }
 
 /// Leaves `errno` alone. The last two arguments suit an anonymous `mmap`, and the other calls ignore them.
-unsafe fn call(number: usize, [first, second, third, fourth]: [usize; 4]) -> isize {
+pub unsafe fn call(number: usize, [first, second, third, fourth]: [usize; 4]) -> isize {
     let result;
     // SAFETY: this is the kernel's calling convention, and the caller answers for the call itself.
     unsafe {
@@ -142,7 +144,7 @@ unsafe fn answer(number: usize, [first, second, third, fourth]: [usize; 4], bloc
                 action[3] &= BLOCKABLE;
                 call(number, [first, action.as_ptr() as usize, third, fourth])
             }
-            // That is `statx`, for which the C library then uses `fstatat`.
+            // That is `statx` or `clone3`, for which the C library then uses `fstatat` or `clone`.
             _ => ENOSYS,
         }
     }
@@ -151,8 +153,10 @@ unsafe fn answer(number: usize, [first, second, third, fourth]: [usize; 4], bloc
 extern "C" fn handle(_signal: c_int, _details: usize, context: &mut Context) {
     let arguments = ARGUMENTS.map(|register| context.registers[register]);
     // SAFETY: the program answers for its own arguments.
-    context.registers[RAX] =
-        unsafe { answer(context.registers[RAX], arguments, &mut context.blocked) } as usize;
+    context.registers[RAX] = unsafe {
+        let result = crate::threads::answer(context, arguments);
+        result.unwrap_or_else(|| answer(context.registers[RAX], arguments, &mut context.blocked))
+    } as usize;
 }
 
 /// `filter` is the seccomp filter that traps the calls.

@@ -6,6 +6,7 @@
 
 mod constprop;
 mod counted;
+mod expectation;
 mod extract;
 mod features;
 mod functions;
@@ -22,9 +23,11 @@ mod sandbox;
 mod server;
 mod size;
 mod target;
+mod thread_locals;
 mod timing;
 mod transform;
 mod trial;
+mod wasm;
 mod watch;
 
 pub use llvm::version as llvm_version;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use phasemill_schema::activity::{Attempt, Stage};
+use phasemill_schema::architecture::Architecture;
 use phasemill_schema::config::Measure;
 use phasemill_schema::observation::{Measurements, Observation, Size, Timing};
 use phasemill_schema::program::Program;
@@ -14,6 +15,7 @@ use crate::reference::State;
 use crate::size::Sizer;
 use crate::target::Target;
 use crate::timing::Timer;
+use crate::wasm::Calls;
 use crate::watch::Watch;
 
 /// The costs that `measure` asks for.
@@ -59,6 +61,8 @@ pub struct Meter {
     sizer: Sizer,
     executor: Option<Executor>,
     timer: Option<Timer>,
+    /// What its WebAssembly has to do, if that can be checked.
+    calls: Option<Calls>,
 }
 
 fn build(state: &State) -> Attempt {
@@ -71,15 +75,17 @@ fn require_host(Measure { setup, .. }: &Measure) -> anyhow::Result<()> {
 }
 
 impl Meter {
-    pub fn new(program: Arc<Program>, measure: Measure) -> Self {
-        Self {
+    pub fn new(program: Arc<Program>, measure: Measure, start: &State) -> anyhow::Result<Self> {
+        let wasm = (start.architecture == Architecture::Wasm32).then(|| start.module()).transpose()?;
+        Ok(Self {
             program,
             sizer: Sizer::new(measure.setup.level),
             measure,
-            passes: Passes::default(),
+            passes: Passes::new(start.architecture),
             executor: None,
             timer: None,
-        }
+            calls: wasm.as_ref().and_then(Calls::of),
+        })
     }
 
     /// The state after the finish, if there is one.
@@ -117,6 +123,14 @@ impl Meter {
         watch.attempt(build(state), || Ok(self.sizer.object(state.module()?)?))
     }
 
+    fn size(&mut self, module: Module) -> anyhow::Result<Size> {
+        let Some(calls) = &self.calls else { return self.sizer.module(module) };
+        Calls::expose(&module);
+        let object = self.sizer.object(module)?;
+        calls.check(&object)?;
+        crate::wasm::size(&object)
+    }
+
     fn time(&mut self, state: &State) -> anyhow::Result<Timing> {
         let timer = match &mut self.timer {
             Some(timer) => timer,
@@ -136,8 +150,7 @@ impl Meter {
             &[Observation::Executed, Observation::EstCycles, Observation::FunctionCycles],
         )?;
         let size = self.measure.wants(Observation::TextSize);
-        let size =
-            size.then(|| watch.attempt(build(state), || self.sizer.module(state.module()?))).transpose()?;
+        let size = size.then(|| watch.attempt(build(state), || self.size(state.module()?))).transpose()?;
         let runtime = self.measure.wants(Observation::Runtime);
         let runtime = runtime.then(|| watch.attempt(build(state), || self.time(state))).transpose()?;
         Ok((Measurements { runtime, ..costs(&self.measure, &state.features, size, counts.as_ref()) }, counts))

@@ -15,7 +15,7 @@ use phasemill_schema::id::StateId;
 use phasemill_schema::job::{Episode, Stride};
 use phasemill_schema::observation::{Measurements, Observation};
 use phasemill_schema::outcome::{Failure, Patch, Report, Status, Trace};
-use phasemill_schema::program::{Program, StartModule};
+use phasemill_schema::program::Program;
 use rustc_hash::FxHashMap;
 
 use crate::llvm::Names;
@@ -57,7 +57,7 @@ pub struct Modules {
 impl Modules {
     pub fn new(program: Arc<Program>, measure: Measure, names: Names) -> anyhow::Result<Self> {
         let start = Rc::new(State::read(&program.module.bitcode, names)?);
-        Ok(Self { meter: Meter::new(program, measure), start, memo: Memo::default() })
+        Ok(Self { meter: Meter::new(program, measure, &start)?, start, memo: Memo::default() })
     }
 
     fn forget_if_due(&mut self) {
@@ -175,11 +175,11 @@ impl Modules {
             Format::Obj => self.meter.object(watch, &state),
         });
         let emitted = emitted.transpose()?.map(Into::into);
-        let module = StartModule {
-            bitcode: state.bitcode.clone().into(),
-            state: state.id,
-            ir_count: state.features.ir_count(),
-        };
-        Ok(Replayed { module, changed, measurements: verdict(self.measure(watch, &state))?, emitted })
+        Ok(Replayed {
+            module: state.as_start(),
+            changed,
+            measurements: verdict(self.measure(watch, &state))?,
+            emitted,
+        })
     }
 }

@@ -7,9 +7,11 @@ use std::borrow::Cow;
 
 use anyhow::Context as _;
 use phasemill_schema::action::Action;
+use phasemill_schema::architecture::Architecture;
 use phasemill_schema::id::StateId;
 use phasemill_schema::outcome::{Failure, Patch, Status};
 use phasemill_schema::pipeline::{Form, Pass};
+use phasemill_schema::program::StartModule;
 
 use crate::features::Features;
 use crate::functions::{is_local, is_patchable};
@@ -22,6 +24,7 @@ pub struct State {
     pub id: StateId,
     pub bitcode: Vec<u8>,
     pub features: Features,
+    pub architecture: Architecture,
     /// The two parts of the id.
     globals: u128,
     bodies: Vec<u128>,
@@ -47,8 +50,16 @@ impl State {
         });
         let bodies: Vec<_> = bodies.collect();
         let placed = hasher.placed(module);
-        let globals = hasher.globals(module, &placed);
-        Self { id: state_id(globals, &bodies), bitcode, features, globals, bodies, names }
+        let (globals, architecture) = (hasher.globals(module, &placed), module.architecture());
+        Self { id: state_id(globals, &bodies), bitcode, features, architecture, globals, bodies, names }
+    }
+
+    pub fn as_start(&self) -> StartModule {
+        StartModule {
+            bitcode: self.bitcode.clone().into(),
+            state: self.id,
+            ir_count: self.features.ir_count(),
+        }
     }
 
     /// Only a module that passes the verifier becomes a state.

@@ -111,7 +111,10 @@ impl Server {
     fn answer(&mut self, request: Request) -> anyhow::Result<Response> {
         self.watch.note(Stage::Other, 0);
         match request {
-            Request::Load(files) => return import::load(&files).map(Response::Loaded),
+            Request::Load(files, architecture) => {
+                return import::load(&files, architecture).map(Response::Loaded);
+            }
+            Request::Split(bitcode) => return import::split(&self.watch, &bitcode).map(Response::Split),
             Request::Trial { bitcode, inputs, expected, limits, patient } => {
                 return trial::reference(&bitcode, &inputs, &expected, limits, patient).map(Response::Tried);
             }

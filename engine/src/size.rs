@@ -3,6 +3,7 @@
 use anyhow::Context;
 use object::elf::SHF_EXECINSTR;
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use phasemill_schema::architecture::Architecture;
 use phasemill_schema::observation::Size;
 use phasemill_schema::outcome::{Failure, Status};
 use rustc_hash::FxHashSet;
@@ -36,13 +37,20 @@ impl Sizer {
             function.set_linkage(Linkage::LLVMInternalLinkage);
         }
         let pic = module.has_flag("PIC Level");
-        let emitter =
-            self.emitters[usize::from(pic)].get_or_insert_with(|| Emitter::new(self.level, pic, true));
-        emitter.emit(module).map_err(|message| Failure::new(Status::BuildFailed, message))
+        let architecture = module.architecture();
+        let new = || Emitter::new(architecture, self.level, pic, true);
+        let object = match architecture {
+            Architecture::X86 => self.emitters[usize::from(pic)].get_or_insert_with(new).emit(module),
+            _ => new().emit(module),
+        };
+        object.map_err(|message| Failure::new(Status::BuildFailed, message))
     }
 
     pub fn module(&mut self, module: Module) -> anyhow::Result<Size> {
-        let object = self.object(module)?;
+        let (architecture, object) = (module.architecture(), self.object(module)?);
+        if architecture == Architecture::Wasm32 {
+            return crate::wasm::size(&object);
+        }
         let object = object::File::parse(&*object).context("reading an object file")?;
         let mut size = Size::default();
         let mut seen = FxHashSet::default();

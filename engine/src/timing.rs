@@ -97,10 +97,8 @@ impl Native {
                 // Otherwise a change to one function would speed up or slow down those that it shifts.
                 global.set_alignment(global.alignment().max(CACHE_LINE));
             }
-            if matches!(global.class(), Class::Variable | Class::Alias) {
-                global.share_between_threads();
-            }
         }
+        crate::thread_locals::lower(&module);
         Ok(emitter.emit(module).map_err(|message| Failure::new(Status::BuildFailed, message))?)
     }
 
@@ -120,8 +118,7 @@ impl Timer {
         let native = || {
             anyhow::Ok(Native { launcher: Launcher::checked(program, measure.limits)?, unwind_table: None })
         };
-        let (mut emitter, mut start) =
-            (Emitter::new(Level::numbered(measure.setup.level), true, false), native()?);
+        let (mut emitter, mut start) = (Emitter::native(Level::numbered(measure.setup.level)), native()?);
         let object = start.compile(&mut emitter, start_module)?;
         start.link(&object)?;
         Ok(Self {

@@ -4,6 +4,7 @@
 
 use anyhow::{anyhow, bail, ensure};
 use phasemill_schema::action::{ATTRIBUTES, Action, CONSTPROP, TARGETING};
+use phasemill_schema::architecture::Architecture;
 use phasemill_schema::outcome::{Failure, Status};
 use phasemill_schema::pipeline::{Form, Pass};
 
@@ -48,13 +49,16 @@ pub fn run(passes: &Passes, module: &Module, pass: &Pass, scope: &[&str]) -> Res
                 .for_each(|function| names.iter().for_each(|name| function.add_function_attribute(name)));
             Ok(())
         }
+        Transform::Target(_) if module.architecture() != Architecture::X86 => {
+            Err("`cpu` and `features` are for x86-64; give clang's own flags in --cflags".to_owned())
+        }
         Transform::Target(target) => {
             functions().for_each(|function| target.apply(function));
             Ok(())
         }
         Transform::Llvm(text) if scope.is_empty() => passes.run_on_module(&text, module),
         Transform::Llvm(text) => functions().try_for_each(|function| {
-            let fresh = Passes::default();
+            let fresh = Passes::new(module.architecture());
             fresh.run_on_function(fresh.function_pipeline(&format!("function({text})"))?, function)
         }),
     };

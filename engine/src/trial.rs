@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
+use phasemill_schema::architecture::Architecture;
 use phasemill_schema::config::Limits;
 use phasemill_schema::outcome::{Failure, Status};
-use phasemill_schema::program::{Expected, Inputs, Reference};
+use phasemill_schema::program::{Expected, Inputs, NO_MAIN, Reference};
 
 use crate::counted::{Executor, Run};
+use crate::expectation::mismatch;
 use crate::launcher::Launcher;
 use crate::llvm::Module;
 use crate::watch::verdict;
@@ -15,20 +17,13 @@ use crate::watch::verdict;
 /// A program that needs longer than this is started again with its busy functions optimised.
 const GLIMPSE: Duration = Duration::from_millis(100);
 
-/// The first line that differs. Editors change line endings and trailing space, so those do not count.
-fn mismatch(expected: &[u8], actual: &[u8]) -> Option<String> {
-    let [expected, actual] = [expected, actual].map(String::from_utf8_lossy);
-    let [mut expected, mut actual] =
-        [&expected, &actual].map(|text| text.trim_end().lines().map(str::trim_end));
-    let lines =
-        std::iter::from_fn(|| Some((expected.next(), actual.next())).filter(|pair| *pair != (None, None)));
-    let (number, (expected, actual)) = (1..).zip(lines).find(|(_, (expected, actual))| expected != actual)?;
-    let show = |line: Option<&str>| line.map_or("missing".to_owned(), |line| format!("`{line:.80}`"));
-    Some(format!(
-        "line {number} of its output is {}, and of the expected output {}",
-        show(actual),
-        show(expected)
-    ))
+/// Why `module` cannot run, if that is clear without trying.
+pub fn obstacle(module: &Module) -> Option<String> {
+    match module.architecture() {
+        Architecture::X86 if module.function(b"main").is_some_and(|main| !main.is_declaration()) => None,
+        Architecture::X86 => Some(NO_MAIN.to_owned()),
+        other => Some(format!("it is for {other}, and only x86-64 code is run")),
+    }
 }
 
 struct Trial<'a> {
@@ -68,10 +63,9 @@ impl Trial<'_> {
 
     fn first_run(&self, patient: bool) -> anyhow::Result<Option<(Executor, Run)>> {
         let module = Module::read(self.bitcode)?;
-        ensure!(
-            module.function(b"main").is_some_and(|main| !main.is_declaration()),
-            "it has no main function"
-        );
+        if let Some(reason) = obstacle(&module) {
+            bail!(reason);
+        }
         let mut executor =
             self.build(module, &[], GLIMPSE.min(Duration::from_secs_f64(self.limits.run_seconds)))?;
         match executor.run(true) {
@@ -107,7 +101,7 @@ pub fn reference(
             .unwrap_or_default();
         bail!("it exits with code {}{last_words}", first.outcome.behaviour.exit_code);
     } else if let Some(mismatch) =
-        expected.stdout.as_ref().and_then(|expected| mismatch(expected, &first.outcome.stdout))
+        expected.stdout.as_ref().and_then(|text| mismatch(text, &first.outcome.stdout, expected.exit_code))
     {
         bail!(mismatch);
     }

@@ -24,6 +24,6 @@ mod write;
 pub use import::{Import, Imported};
 pub use manifest::{Format, Options};
 pub use observed::CACHE_MIB;
-pub use split::{Grouping, Shares, Split, tests};
+pub use split::{Grouping, Shares, Split, splits};
 pub use text::Guard;
 pub use write::{Export, Tally, Target};

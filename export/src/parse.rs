@@ -71,6 +71,7 @@ pub fn draft(record: &Record) -> anyhow::Result<Draft> {
             exit_code: record.get::<u16>("exit_code")?.try_into().context("its exit_code is not valid")?,
         },
         obstacle: record.get("reason")?,
+        architecture: None,
     })
 }
 

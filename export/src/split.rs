@@ -13,7 +13,20 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumString,
+    VariantNames,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Split {
@@ -90,20 +103,17 @@ pub fn origins<Age: Copy + Ord>(
     by_program.into_iter().map(|(program, place)| (program, oldest[sets[place]].1.digest)).collect()
 }
 
-/// For each of `programs`, whether an export would put it in the test split.
-pub async fn tests(
+/// For each of `programs`, where an export would put it.
+pub async fn splits(
     store: &Store,
     programs: &[Member],
     shares: Shares,
     by: Grouping,
-) -> anyhow::Result<Vec<bool>> {
+) -> anyhow::Result<Vec<Split>> {
     let ids: Vec<_> = programs.iter().map(|program| program.id).collect();
     let origins = origins(&store.marks(&ids).await?, by);
     // A program with no known origin is kept to itself, which is the safe side.
-    Ok(ids
-        .iter()
-        .map(|id| origins.get(id).is_none_or(|origin| shares.split(*origin) == Split::Test))
-        .collect())
+    Ok(ids.iter().map(|id| origins.get(id).map_or(Split::Test, |origin| shares.split(*origin))).collect())
 }
 
 #[cfg(test)]

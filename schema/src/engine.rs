@@ -11,11 +11,12 @@ use strum::{Display, EnumString, VariantNames};
 
 use crate::action::Action;
 use crate::activity::Attempt;
+use crate::architecture::Architecture;
 use crate::config::{Limits, Measure};
 use crate::job::Episode;
 use crate::observation::Measurements;
 use crate::outcome::{Failure, Patch, Report};
-use crate::program::{Expected, Inputs, Program, Reference, StartModule};
+use crate::program::{Expected, Inputs, Loaded, Program, Reference, StartModule};
 
 /// One of the places in which an engine keeps a program.
 pub type Slot = usize;
@@ -23,7 +24,9 @@ pub type Slot = usize;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Links and cleans modules, each given by file name and as IR text or bitcode. Answered by `Loaded`.
-    Load(Vec<(String, ByteBuf)>),
+    Load(Vec<(String, ByteBuf)>, Option<Architecture>),
+    /// Makes a module of each function that some bitcode defines. Answered by `Split`.
+    Split(ByteBuf),
     /// Runs a start module twice. Unless `patient`, it gives up on one that runs long. Answered by `Tried`.
     Trial { bitcode: ByteBuf, inputs: Inputs, expected: Expected, limits: Limits, patient: bool },
     /// Parses an action's pipeline. Answered by `Done`.
@@ -38,7 +41,9 @@ pub enum Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Response {
-    Loaded(StartModule),
+    Loaded(Loaded),
+    /// Each function's name, and its module or the reason why it has none.
+    Split(Vec<(String, Result<Loaded, String>)>),
     Tried(Option<Reference>),
     Partial(Report),
     Replayed(Result<Box<Replayed>, Failure>),

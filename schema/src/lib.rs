@@ -2,6 +2,7 @@
 
 pub mod action;
 pub mod activity;
+pub mod architecture;
 pub mod config;
 pub mod edit;
 pub mod engine;
@@ -20,7 +21,7 @@ pub mod wire;
 /// can change a stored value. With the LLVM version, it decides which workers may serve a run.
 pub const ENGINE_VERSION: u32 = 1;
 
-/// The one target that programs are compiled for and run on.
+/// The target that programs run on.
 pub const TARGET: &str = "x86_64-pc-linux-gnu";
 
 /// The processor assumed for functions that name none.

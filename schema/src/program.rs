@@ -7,11 +7,16 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::Toolchain;
+use crate::architecture::Architecture;
 use crate::config::Limits;
 use crate::id::{ProgramId, StateId, digest};
 
 /// The most bytes of a program's modules and inputs together.
 pub const MAX_PROGRAM_BYTES: u64 = 256 << 20;
+
+/// Two reasons why a program is not runnable that tell of no fault.
+pub const NO_MAIN: &str = "it has no main function";
+pub const ONE_FUNCTION: &str = "it is one function of a module";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Program {
@@ -19,6 +24,17 @@ pub struct Program {
     pub module: StartModule,
     pub inputs: Inputs,
     pub standing: Standing,
+}
+
+impl Program {
+    /// It takes the inputs of `draft`, and leaves there what loading has shown.
+    pub fn new(loaded: Loaded, draft: &mut Draft, toolchain: &Toolchain) -> Self {
+        let Loaded { module, architecture, obstacle } = loaded;
+        (draft.architecture, draft.obstacle) = (Some(architecture), draft.obstacle.take().or(obstacle));
+        let id = ProgramId::of(toolchain, module.state, &draft.inputs, &draft.expected);
+        let standing = draft.obstacle.clone().map_or(Standing::Untried, Standing::NotRunnable);
+        Self { id, module, inputs: std::mem::take(&mut draft.inputs), standing }
+    }
 }
 
 /// Whether a program can run.
@@ -48,13 +64,24 @@ pub struct StartModule {
 }
 
 /// A program as it was found, before an engine has looked at it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Draft {
     /// IR text or bitcode, by file name.
     pub modules: Vec<(String, ByteBuf)>,
     pub inputs: Inputs,
     pub expected: Expected,
     /// Why it cannot run, if that is already clear.
+    pub obstacle: Option<String>,
+    /// What it has to be for. Loading it fills this in.
+    pub architecture: Option<Architecture>,
+}
+
+/// What an engine makes of a program's modules, or of one of its functions.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Loaded {
+    pub module: StartModule,
+    pub architecture: Architecture,
+    /// Why it cannot run, if that is clear without a trial.
     pub obstacle: Option<String>,
 }
 
@@ -74,6 +101,17 @@ pub struct Inputs {
 pub struct Expected {
     pub stdout: Option<ByteBuf>,
     pub exit_code: u8,
+}
+
+/// The code with which an expected output in the LLVM test suite's form ends, as `exit N`.
+pub fn exit_code_in(expected: &str) -> Option<u8> {
+    expected.trim_end().rsplit_once("exit ")?.1.parse().ok()
+}
+
+/// Whether an expected output is only an MD5 digest, as the test suite has for long outputs.
+pub fn is_output_digest(expected: &str) -> bool {
+    let words: Vec<_> = expected.split_whitespace().take(4).collect();
+    matches!(words[..], [digest] | [digest, "exit", _] if digest.len() == 32 && u128::from_str_radix(digest, 16).is_ok())
 }
 
 /// What the start state did at import. Every other state has to behave the same.

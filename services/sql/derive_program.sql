@@ -16,6 +16,6 @@ WITH content AS (
     ORDER BY 2, 4
     ON CONFLICT DO NOTHING
 )
-INSERT INTO store.program (name, content, license)
-SELECT name, $3, license FROM store.program WHERE (name, content) = ($1, $2)
+INSERT INTO store.program (name, content, license, language, source, target)
+SELECT name, $3, license, language, source, target FROM store.program WHERE (name, content) = ($1, $2)
 ON CONFLICT DO NOTHING

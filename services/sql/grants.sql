@@ -41,14 +41,16 @@ FROM (VALUES
     ('reader client', 'SELECT', 'programs run_programs episodes steps states findings backlog', NULL),
     ('reader client', 'SELECT', 'store.content store.run_program store.episode store.state', NULL),
     -- What `export` reads beside those.
-    ('reader client', 'SELECT', 'store.timing store.program store.mark', NULL),
+    ('reader client', 'SELECT', 'store.timing store.program store.corpus_member store.mark', NULL),
 
     -- A client imports programs, and starts, cancels, resumes, verifies and deletes runs. It adds no result.
     ('client', 'SELECT INSERT', 'store.content store.program store.corpus_member store.mismatch store.disagreement
                                  store.run store.lease store.run_program store.mark', NULL),
     ('client', 'UPDATE', 'store.content', 'reference not_runnable expected_output expected_exit_code'),
-    ('client', 'UPDATE', 'store.program', 'license'),
-    ('client', 'UPDATE', 'store.corpus_member', 'content'),
+    ('client', 'UPDATE', 'store.program', 'license language source target'),
+    ('client', 'UPDATE', 'store.corpus_member', 'content tags'),
+    ('client', 'SELECT INSERT UPDATE DELETE', 'store.adding', NULL),
+    ('client', 'DELETE', 'store.corpus_member', NULL),
     ('client', 'UPDATE', 'store.job', 'worker published_at due_at errors deaths parked'),
     ('client coordinator', 'UPDATE', 'store.run', 'status error'),
     ('client', 'SELECT DELETE', 'store.run store.lease store.job store.run_program store.episode store.state

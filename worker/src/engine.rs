@@ -14,11 +14,10 @@ use phasemill_schema::config::{Limits, Measure, RunConfig};
 use phasemill_schema::engine::{
     Evaluation, Fatal, Format, Replay, ReplayStep, Replayed, Request, Response, Route, Slot,
 };
-use phasemill_schema::id::ProgramId;
 use phasemill_schema::job::Episode;
 use phasemill_schema::observation::{Measurements, Observation};
 use phasemill_schema::outcome::{Failure, Report};
-use phasemill_schema::program::{Draft, Program, Standing};
+use phasemill_schema::program::{Draft, Loaded, Program, Standing};
 
 use crate::child::{Child, Death};
 
@@ -172,13 +171,23 @@ impl Engine {
         toolchain: &Toolchain,
         limits: &Limits,
     ) -> anyhow::Result<Program> {
-        let request = Request::Load(std::mem::take(&mut draft.modules));
-        let Response::Loaded(module) = self.ask_twice(&request, limits).await? else {
+        let request = Request::Load(std::mem::take(&mut draft.modules), draft.architecture);
+        let Response::Loaded(loaded) = self.ask_twice(&request, limits).await? else {
             bail!("an engine answered out of turn")
         };
-        let id = ProgramId::of(toolchain, module.state, &draft.inputs, &draft.expected);
-        let standing = draft.obstacle.clone().map_or(Standing::Untried, Standing::NotRunnable);
-        Ok(Program { id, module, inputs: std::mem::take(&mut draft.inputs), standing })
+        Ok(Program::new(loaded, draft, toolchain))
+    }
+
+    /// Each function of `program` by name, as a module of its own or with the reason why it cannot be one.
+    pub async fn split(
+        &mut self,
+        program: &Program,
+        limits: &Limits,
+    ) -> anyhow::Result<Vec<(String, Result<Loaded, String>)>> {
+        match self.ask_twice(&Request::Split(program.module.bitcode.clone()), limits).await? {
+            Response::Split(functions) => Ok(functions),
+            _ => bail!("an engine answered out of turn"),
+        }
     }
 
     /// Finds out what a program that was loaded from `draft` does, or why it cannot run. Unless `patient`,

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::{Args, ValueEnum};
 use phasemill_schema::config::Limits;
-use phasemill_schema::program::{Draft, Expected, Inputs};
+use phasemill_schema::program::Draft;
 use phasemill_services::store::{Piece, Store};
 use phasemill_worker::Engine;
 
@@ -94,8 +94,8 @@ async fn rows<const N: usize>(store: &Store, query: &str) -> anyhow::Result<Vec<
 
 async fn clang() -> anyhow::Result<String> {
     let source = phasemill_corpus::builtin(None)?.remove(0);
-    source.prepare(&[]).await?;
-    Ok(format!("it compiles {}", source.place()))
+    source.prepare(&Default::default()).await?;
+    Ok(format!("it compiles {}", source.place))
 }
 
 fn scratch() -> anyhow::Result<String> {
@@ -114,9 +114,7 @@ async fn sandbox() -> anyhow::Result<String> {
     let (mut engine, limits) = (Engine::default(), Limits::default());
     let mut draft = Draft {
         modules: vec![("doctor.ll".to_owned(), CONFINED.as_bytes().to_vec().into())],
-        inputs: Inputs::default(),
-        expected: Expected::default(),
-        obstacle: None,
+        ..Draft::default()
     };
     let mut program = engine.load(&mut draft, &toolchain(), &limits).await?;
     engine.trial(&mut program, draft, limits, true).await?;

@@ -140,7 +140,9 @@ async fn command(
     engine: &mut Engine,
 ) -> anyhow::Result<String> {
     let mut start = format!("phasemill eval {}", quote(&args.program.to_string_lossy()));
-    for flag in args.measuring.build.flags()? {
+    let options = args.measuring.build.options()?;
+    start.extend(options.architecture.map(|target| format!(" --target {target}")));
+    for flag in options.flags {
         start += &format!(" --cflags={}", quote(&quote(&flag)));
     }
     let settings = Settings { setup: measure.setup.clone(), finish: Vec::new() }.values();
@@ -175,17 +177,13 @@ pub async fn eval(args: EvalArgs, site: &mut Site) -> anyhow::Result<()> {
     let measure = args.measuring.measure(settings, Observation::IrCount);
 
     let place = args.program.display();
-    let sources = crate::import::sources(&args.program)?
-        .with_context(|| format!("there is no file or folder called {place}"))?;
-    let [source] = &sources[..] else {
-        bail!(
-            "{place} holds {} programs, and `eval` takes one, such as {}",
-            sources.len(),
-            sources[0].place()
-        )
-    };
-    let cannot = || format!("cannot import {}", source.place());
-    let mut draft = source.prepare(&args.measuring.build.flags()?).await.with_context(cannot)?.draft;
+    let (collection, corpora) = crate::import::collect(std::slice::from_ref(&args.program))?;
+    ensure!(corpora.is_empty(), "there is no file or folder called {place}");
+    let (count, mut sources) = collection.sources();
+    let source = sources.next().with_context(|| format!("{place} holds no program"))?;
+    ensure!(count == 1, "{place} holds {count} programs, and `eval` takes one, such as {}", source.place);
+    let cannot = || format!("cannot import {}", source.place);
+    let mut draft = source.prepare(&args.measuring.build.options()?).await.with_context(cannot)?.draft;
     let mut program = engine.load(&mut draft, &toolchain(), &measure.limits).await.with_context(cannot)?;
     if measure.runs_program() {
         engine.trial(&mut program, draft, measure.limits, true).await?;

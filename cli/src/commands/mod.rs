@@ -1,7 +1,7 @@
 //! What each command does.
 
 pub mod config;
-mod corpus;
+pub mod corpus;
 pub mod doctor;
 mod dry_run;
 mod eval;
@@ -106,7 +106,8 @@ fn require_runnable<'a>(
     }
     bail!(
         "measuring {} runs the program, and these are not runnable:\n{}\n\
-         The rewards ir-count and text-size, and the observations autophase, instcount and probe, work on any program.",
+         The rewards ir-count and text-size, and the observations autophase, instcount and probe, work on any program, and a \
+         run with --runnable leaves the others out.",
         needy.join(" and "),
         reasons.join("\n")
     )

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail, ensure};
+use phasemill_corpus::Options;
 use phasemill_schema::action::Baselines;
 use phasemill_schema::config::{Policy, RunConfig};
 use phasemill_services::private::Server;
@@ -16,6 +17,7 @@ use crate::args::{RunArgs, WaitArgs, Workers};
 use crate::import::{Imported, Importer};
 use crate::output::print_line;
 use crate::progress::Bar;
+use crate::selection::Selection;
 use crate::site::Site;
 use crate::workforce::{Engines, Workforce};
 use crate::{Interrupted, interruptible, interruption};
@@ -34,6 +36,7 @@ pub struct Launch<'a> {
     pub name: Option<&'a str>,
     pub detach: bool,
     pub workers: Workers,
+    pub selection: &'a Selection,
 }
 
 /// A run that has finished, and what this command saw of it.
@@ -48,7 +51,7 @@ impl Launch<'_> {
     pub async fn import(
         &self,
         programs: &[PathBuf],
-        flags: Vec<String>,
+        options: Options,
         config: &RunConfig,
         site: &mut Site,
         engines: &mut Engines,
@@ -63,14 +66,16 @@ impl Launch<'_> {
         }
         let importer = Importer {
             store: &store,
-            flags,
+            options,
             limits: config.measure.limits,
             reuse: config.measure.reuse,
-            patient: config.measure.runs_program() || config.tuning().is_some(),
-            corpus: None,
-            license: None,
+            patient: config.measure.runs_program()
+                || config.tuning().is_some()
+                || self.selection.needs_trials(),
+            adding: None,
         };
-        let imported = importer.import(programs, engines).await?;
+        let mut imported = importer.import(programs, engines).await?;
+        self.selection.apply(&store, &mut imported.programs).await?;
         require_runnable(
             &config.measure,
             imported.programs.iter().map(|program| (&*program.name, program.not_runnable.as_ref())),
@@ -121,11 +126,15 @@ pub async fn run(args: RunArgs, site: &mut Site) -> anyhow::Result<()> {
     ensure!(!(for_agents && args.dry_run), "--dry-run cannot tell what agents will do");
     let config = interruptible(config(&args, site, &mut engines.0[0])).await?;
     ensure!(!(config.searching().is_some() && args.dry_run), "--dry-run cannot tell what a search will do");
-    let launch =
-        Launch { name: args.name.as_deref(), detach: args.detach || for_agents, workers: args.workers };
-    let flags = args.measuring.build.flags()?;
+    let launch = Launch {
+        name: args.name.as_deref(),
+        detach: args.detach || for_agents,
+        workers: args.workers,
+        selection: &args.selection,
+    };
+    let options = args.measuring.build.options()?;
     let (store, imported) =
-        interruptible(launch.import(&args.programs, flags, &config, site, &mut engines)).await?;
+        interruptible(launch.import(&args.programs, options, &config, site, &mut engines)).await?;
     if args.dry_run {
         engines.stop().await;
         return interruptible(dry_run::print(&store, &config, &imported.programs)).await;

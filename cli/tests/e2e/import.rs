@@ -76,7 +76,7 @@ fn bad_files_are_reported_and_the_rest_of_a_folder_goes_on() {
         ("magic.bc", [b"BC\xC0\xDE", &garbage[..]].concat(), not_ir),
         ("empty.ll", Vec::new(), "defines no function"),
         ("invalid.ll", b"define i32 @f() {\n%x = add i32 %x, 1\nret i32 %x\n}".into(), "invalid"),
-        ("foreign.ll", b"target triple = \"aarch64-linux-gnu\"".into(), "aarch64"),
+        ("foreign.ll", b"target triple = \"mips-linux-gnu\"".into(), "mips"),
     ];
     cases.iter().for_each(|(name, bytes, _)| home.write(&format!("in/{name}"), bytes));
 
@@ -101,7 +101,10 @@ fn programs_are_named_by_their_paths_inside_a_folder() {
     home.write("in/notes.txt", "not a program");
     home.write("in/app/unused.c", "not C");
     home.write("in/app/program.toml", "sources = ['main.c']");
-    assert_contains(&home.ok("corpus add in").stdout, "6 added, 6 of them runnable, 0 could not");
+    assert_contains(
+        &home.ok("corpus add in --keep-duplicates").stdout,
+        "6 added, 6 of them runnable, 0 could not",
+    );
     let names = home.column(r#"SELECT name FROM programs ORDER BY name COLLATE "C""#);
     assert_eq!(names, ["app", "deep/er/leaf", "top", "twin.c", "twin.cpp", "with space"]);
 }
@@ -118,7 +121,8 @@ fn a_corpus_is_listed_and_run_by_name_without_its_files() {
     assert_eq!(corpora[0][0], "builtin");
     assert_eq!(corpora[1..], [["mine", "2", "1"]]);
     let listed = home.table("corpus list mine").into_iter();
-    let listed: Vec<_> = listed.map(|[name, _, runnable, _, license, _]| [name, runnable, license]).collect();
+    let listed: Vec<_> =
+        listed.map(|[name, _, runnable, _, license, _, _, _, _]| [name, runnable, license]).collect();
     assert_eq!(listed, [["one", "t", "0BSD"], ["two", "f", "0BSD"]]);
     assert_contains(&home.error("corpus list yours"), "no corpus called `yours`");
 

@@ -321,12 +321,14 @@ fn the_worker_cannot_be_signalled_traced_or_read() {
 }
 
 #[test]
-fn no_process_or_thread_can_be_started() {
+fn no_process_or_kernel_thread_can_be_started() {
     check_refused(&[
         "int made = 0; for (int turn = 0; turn < 100; turn++) { if (!fork()) _exit(0); made |= wait(NULL) > 0; } made",
         "if (!vfork()) _exit(0); wait(NULL) > 0",
         "if (!syscall(SYS_fork)) _exit(0); wait(NULL) > 0",
-        "int pthread_create(); long thread; pthread_create(&thread, NULL, getpid, NULL) == 0",
+        // Only a thread of the kernel's own can set the flag while this one spins.
+        "int pthread_create(); long thread; static volatile time_t flag; pthread_create(&thread, NULL, time, &flag);
+         for (long turn = 0; turn < 2000000000 && !flag; turn++) {} flag != 0",
         r#"execl("/bin/false", "false", NULL); 0"#,
     ]);
 }

@@ -24,16 +24,17 @@ impl Compiler {
         let (emitter, passes, promote) = self.hot.get_or_insert_with(|| {
             let passes = Passes::default();
             let promote = passes.function_pipeline("sroa<preserve-cfg>").expect("LLVM has this pass");
-            (Emitter::new(Level::HastyO1, true, false), passes, promote)
+            (Emitter::native(Level::HastyO1), passes, promote)
         });
         module.definitions().try_for_each(|function| passes.run_on_function(*promote, function))?;
         emitter.emit(module)
     }
 
     pub fn compile(&mut self, module: Module, hot: bool) -> Result<Vec<u8>, Failure> {
+        crate::thread_locals::lower(&module);
         let object = match hot {
             true => self.hot(module),
-            false => self.cold.get_or_insert_with(|| Emitter::new(Level::O0, true, false)).emit(module),
+            false => self.cold.get_or_insert_with(|| Emitter::native(Level::O0)).emit(module),
         };
         object.map_err(|message| Failure::new(Status::BuildFailed, message))
     }

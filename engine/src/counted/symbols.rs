@@ -52,6 +52,10 @@ impl Symbols {
         let symbol = self.0.get(&global);
         let name = symbol.map_or(global.name(), |symbol| &symbol.name);
         let mirror = into.global(name).unwrap_or_else(|| into.declare_like(global, name));
+        if global.class() == Class::Variable && global.is_thread_local() {
+            mirror.set_thread_local(true);
+            mirror.set_alignment(global.alignment());
+        }
         match (symbol, global.constant_initializer()) {
             // A pass has added this literal since the program was loaded.
             (None, Some(content)) => {

@@ -21,6 +21,7 @@ pub use inert::{is_local, is_patchable};
 use keeping::Keeping;
 use phasemill_schema::action::Action;
 use phasemill_schema::activity::Stage;
+use phasemill_schema::architecture::Architecture;
 use phasemill_schema::config::Measure;
 use phasemill_schema::job::Episode;
 use phasemill_schema::observation::Observation;
@@ -53,7 +54,9 @@ fn is_entangled(module: &Module) -> bool {
             || function.has_code_data()
             || !(function.section().is_empty() || function.section().starts_with(b".text"))
     };
-    !module.assembly().is_empty()
+    // Other code generators outline and merge across functions.
+    module.architecture() != Architecture::X86
+        || !module.assembly().is_empty()
         || module.has_flag("ProfileSummary")
         || module.definitions().any(tied)
         || module.globals().any(|global| global.class() == Class::IFunc)

@@ -1,16 +1,15 @@
 //! Builds the instructions that bump 64-bit counters in an external array.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
 
 use llvm_sys::core::*;
-use llvm_sys::prelude::{LLVMBuilderRef, LLVMTypeRef};
+use llvm_sys::prelude::LLVMTypeRef;
 
+use super::builder::{Builder, UNNAMED};
 use super::{Module, Value, ffi};
 
-const UNNAMED: *const c_char = c"".as_ptr();
-
 pub struct Counters {
-    builder: LLVMBuilderRef,
+    builder: Builder,
     word: LLVMTypeRef,
     array: Value,
 }
@@ -24,7 +23,7 @@ impl Counters {
                 Value::new(llvm!(LLVMAddGlobal(module.raw(), LLVMArrayType2(word, 0), symbol.as_ptr())))
             });
         llvm!(ffi::pm_set_dso_local(array, true));
-        Self { builder: llvm!(LLVMCreateBuilderInContext(context)), word, array }
+        Self { builder: module.builder(), word, array }
     }
 
     pub fn address(&self, counter: usize) -> Value {
@@ -34,8 +33,8 @@ impl Counters {
 
     /// Starts `block` with a phi that gives, for each incoming block, the address of a counter.
     pub fn choose_in(&self, block: Value, incoming: impl Iterator<Item = (Value, usize)>) -> Value {
-        llvm!(LLVMPositionBuilderBefore(self.builder, LLVMGetFirstInstruction(block.raw_block())));
-        let phi = llvm!(LLVMBuildPhi(self.builder, self.array.ty().raw(), UNNAMED));
+        llvm!(LLVMPositionBuilderBefore(self.builder.0, LLVMGetFirstInstruction(block.raw_block())));
+        let phi = llvm!(LLVMBuildPhi(self.builder.0, self.array.ty().raw(), UNNAMED));
         for (block, counter) in incoming {
             llvm!(LLVMAddIncoming(phi, &mut self.address(counter).raw(), &mut block.raw_block(), 1));
         }
@@ -44,19 +43,12 @@ impl Counters {
 
     /// Adds the integer `amount`, or else one, to the counter at `address` just before `inst`.
     pub fn add_before(&self, inst: Value, address: Value, amount: Option<Value>) {
-        let Self { builder, word, .. } = *self;
-        llvm!(LLVMPositionBuilderBefore(builder, inst.raw()));
+        let (builder, word) = (self.builder.before(inst).0, self.word);
         let amount = match amount {
             Some(amount) => llvm!(LLVMBuildIntCast2(builder, amount.raw(), word, 0, UNNAMED)),
             None => llvm!(LLVMConstInt(word, 1, 0)),
         };
         let old = llvm!(LLVMBuildLoad2(builder, word, address.raw(), UNNAMED));
         llvm!(LLVMBuildStore(builder, LLVMBuildAdd(builder, old, amount, UNNAMED), address.raw()));
-    }
-}
-
-impl Drop for Counters {
-    fn drop(&mut self) {
-        llvm!(LLVMDisposeBuilder(self.builder));
     }
 }

@@ -3,12 +3,11 @@
 use std::cell::RefCell;
 use std::ffi::CString;
 use std::rc::Rc;
-use std::sync::Once;
 
 use llvm_sys::core::LLVMSetTarget;
 use llvm_sys::target::*;
 use llvm_sys::target_machine::{LLVMCreateTargetDataLayout, LLVMDisposeTargetMachine, LLVMTargetMachineRef};
-use phasemill_schema::{TARGET, TARGET_CPU};
+use phasemill_schema::architecture::Architecture;
 use rustc_hash::FxHashMap;
 
 use super::module::take_error;
@@ -51,9 +50,10 @@ fn c_string(text: &str) -> CString {
 }
 
 impl Machine {
-    pub fn get(level: Level, pic: bool, sections: bool) -> Rc<Self> {
-        let new = || Rc::new(Self::new(level, pic, sections));
-        SHARED.with_borrow_mut(|shared| match shared {
+    /// Only those for x86-64 are shared. The others keep the features and the ABI of the modules that they meet.
+    pub fn get(architecture: Architecture, level: Level, pic: bool, sections: bool) -> Rc<Self> {
+        let new = || Rc::new(Self::new(architecture, level, pic, sections));
+        SHARED.with_borrow_mut(|shared| match shared.as_mut().filter(|_| architecture == Architecture::X86) {
             Some(shared) => shared.entry((level, pic, sections)).or_insert_with(new).clone(),
             None => new(),
         })
@@ -62,33 +62,61 @@ impl Machine {
     /// A machine keeps the stack alignment of the first module that it meets, so one that sets its own ends
     /// the sharing.
     pub fn beware_of(module: &Module) {
+        // Writing bitcode parses the module's assembly.
+        if !module.assembly().is_empty() {
+            start(module.architecture());
+        }
         if module.has_flag("override-stack-alignment") {
             SHARED.set(None);
         }
     }
 
-    fn new(level: Level, pic: bool, sections: bool) -> Self {
-        static START: Once = Once::new();
-        START.call_once(|| {
-            llvm!({
-                LLVMInitializeX86TargetInfo();
-                LLVMInitializeX86Target();
-                LLVMInitializeX86TargetMC();
-                LLVMInitializeX86AsmPrinter();
-                LLVMInitializeX86AsmParser();
-            })
-        });
+    fn new(architecture: Architecture, level: Level, pic: bool, sections: bool) -> Self {
+        start(architecture);
         let (level, hasty) = if level == Level::HastyO1 { (Level::O1, true) } else { (level, false) };
-        let (triple, cpu) = (c_string(TARGET), c_string(TARGET_CPU));
-        Self(llvm!(ffi::pm_machine_new(triple.as_ptr(), cpu.as_ptr(), level as i32, pic, sections, hasty)))
+        // With the feature alone, WebAssembly returns several values through a pointer.
+        let abi = if architecture == Architecture::Wasm32 { "experimental-mv" } else { "" };
+        let (cpu, features) = architecture.baseline();
+        let texts = [architecture.triple(), cpu, features, abi].map(c_string);
+        let [triple, cpu, features, abi] = texts.each_ref().map(|text| text.as_ptr());
+        Self(llvm!(ffi::pm_machine_new(triple, cpu, features, abi, level as i32, pic, sections, hasty)))
     }
 }
 
+/// Registers a back end. LLVM lets that be repeated.
+fn start(architecture: Architecture) {
+    #[rustfmt::skip]
+    let steps: [unsafe extern "C" fn(); 5] = match architecture {
+        Architecture::X86 => [
+            LLVMInitializeX86TargetInfo, LLVMInitializeX86Target, LLVMInitializeX86TargetMC,
+            LLVMInitializeX86AsmPrinter, LLVMInitializeX86AsmParser,
+        ],
+        Architecture::Aarch64 => [
+            LLVMInitializeAArch64TargetInfo, LLVMInitializeAArch64Target, LLVMInitializeAArch64TargetMC,
+            LLVMInitializeAArch64AsmPrinter, LLVMInitializeAArch64AsmParser,
+        ],
+        Architecture::Riscv64 => [
+            LLVMInitializeRISCVTargetInfo, LLVMInitializeRISCVTarget, LLVMInitializeRISCVTargetMC,
+            LLVMInitializeRISCVAsmPrinter, LLVMInitializeRISCVAsmParser,
+        ],
+        Architecture::Wasm32 => [
+            LLVMInitializeWebAssemblyTargetInfo, LLVMInitializeWebAssemblyTarget, LLVMInitializeWebAssemblyTargetMC,
+            LLVMInitializeWebAssemblyAsmPrinter, LLVMInitializeWebAssemblyAsmParser,
+        ],
+    };
+    steps.into_iter().for_each(|step| llvm!(step()));
+}
+
 impl Module {
-    /// Gives the module our target and its data layout.
-    pub fn set_target(&self) {
-        llvm!(LLVMSetTarget(self.raw(), c_string(TARGET).as_ptr()));
-        let layout = llvm!(LLVMCreateTargetDataLayout(Machine::get(Level::O0, true, false).0));
+    /// Every module has one, once [`Self::set_target`] has been called on it or on the one that it came from.
+    pub fn architecture(&self) -> Architecture {
+        str::from_utf8(self.triple()).ok().and_then(Architecture::of).unwrap_or_default()
+    }
+
+    /// Gives the module our triple for `architecture`, and its data layout.
+    pub fn set_target(&self, architecture: Architecture) {
+        llvm!(LLVMSetTarget(self.raw(), c_string(architecture.triple()).as_ptr()));
+        let layout = llvm!(LLVMCreateTargetDataLayout(Machine::get(architecture, Level::O0, true, false).0));
         llvm!(LLVMSetModuleDataLayout(self.raw(), layout));
         llvm!(LLVMDisposeTargetData(layout));
     }
@@ -102,12 +130,17 @@ pub struct Emitter {
 
 impl Emitter {
     /// With `sections`, each function and variable gets a section of its own.
-    pub fn new(level: Level, pic: bool, sections: bool) -> Self {
-        let machine = Machine::get(level, pic, sections);
+    pub fn new(architecture: Architecture, level: Level, pic: bool, sections: bool) -> Self {
+        let machine = Machine::get(architecture, level, pic, sections);
         Self { raw: llvm!(ffi::pm_emitter_new(machine.0)), _machine: machine }
     }
 
-    /// Compiles to an ELF object. Code generation changes the IR, so it takes the module.
+    /// For code that is to run in the sandbox.
+    pub fn native(level: Level) -> Self {
+        Self::new(Architecture::X86, level, true, false)
+    }
+
+    /// Compiles to an object. Code generation changes the IR, so it takes the module.
     pub fn emit(&mut self, module: Module) -> Result<Vec<u8>, String> {
         let object = ffi::bytes(|length| llvm!(ffi::pm_emit(self.raw, module.raw(), length))).to_vec();
         take_error().map(|()| object)

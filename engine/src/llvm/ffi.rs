@@ -100,6 +100,7 @@ unsafe extern "C" {
     pub fn pm_comdat_name(comdat: LLVMComdatRef, name: &mut Span<u8>);
     pub fn pm_in_range(gep: Value, bounds: &mut [i64; 2]) -> bool;
     pub fn pm_with_operands(constant: Value, start: *const Value, length: usize) -> Value;
+    pub fn pm_expand_constant_users(constant: Value);
     pub fn pm_attributes(global: Value) -> Attributes;
     pub fn pm_set_attributes(function: Value, list: Attributes);
     pub fn pm_each_attribute(list: Attributes, context: Opaque, visit: AttributeVisitor);
@@ -109,6 +110,8 @@ unsafe extern "C" {
     pub fn pm_machine_new(
         triple: *const c_char,
         cpu: *const c_char,
+        features: *const c_char,
+        abi: *const c_char,
         level: c_int,
         pic: bool,
         sections: bool,

@@ -6,7 +6,7 @@ use std::iter::successors;
 use llvm_sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyFunction};
 use llvm_sys::comdat::{LLVMGetComdat, LLVMGetComdatSelectionKind, LLVMSetComdat};
 use llvm_sys::core::*;
-use llvm_sys::{LLVMAttributeFunctionIndex, LLVMThreadLocalMode, LLVMUnnamedAddr, LLVMVisibility};
+use llvm_sys::{LLVMAttributeFunctionIndex, LLVMUnnamedAddr, LLVMVisibility};
 
 use super::{Attributes, Class, Linkage, Metadata, Type, Value, ffi};
 
@@ -172,7 +172,7 @@ impl Value {
         }
         llvm!(LLVMSetVisibility(self.raw(), LLVMGetVisibility(model.raw())));
         llvm!(LLVMSetUnnamedAddress(self.raw(), LLVMGetUnnamedAddress(model.raw())));
-        self.set_near(llvm!(ffi::pm_is_dso_local(model)));
+        self.set_near(model.is_near());
         if self.class() == Class::Variable {
             llvm!(LLVMSetThreadLocalMode(self.raw(), LLVMGetThreadLocalMode(model.raw())));
         }
@@ -183,12 +183,20 @@ impl Value {
         llvm!(ffi::pm_set_dso_local(self, near));
     }
 
-    /// Drops `thread_local`, which makes no difference to a program that has one thread.
-    pub fn share_between_threads(self) {
-        llvm!(LLVMSetThreadLocalMode(self.raw(), LLVMThreadLocalMode::LLVMNotThreadLocal));
+    pub fn is_near(self) -> bool {
+        llvm!(ffi::pm_is_dso_local(self))
     }
 
-    /// Makes a function or variable an ordinary external symbol: in no comdat, shared and writable.
+    /// Of a variable or an alias.
+    pub fn is_thread_local(self) -> bool {
+        llvm!(LLVMIsThreadLocal(self.raw())) != 0
+    }
+
+    pub fn set_thread_local(self, local: bool) {
+        llvm!(LLVMSetThreadLocal(self.raw(), local.into()));
+    }
+
+    /// Makes a function or variable an ordinary external symbol: in no comdat, and writable.
     pub fn make_plain(self, near: bool) {
         if self.linkage() != Linkage::LLVMExternalWeakLinkage {
             self.set_linkage(Linkage::LLVMExternalLinkage);
@@ -197,7 +205,6 @@ impl Value {
         self.set_near(near);
         llvm!(LLVMSetComdat(self.raw(), std::ptr::null_mut()));
         if self.class() == Class::Variable {
-            self.share_between_threads();
             llvm!(LLVMSetGlobalConstant(self.raw(), 0));
         }
     }

@@ -5,6 +5,7 @@
 #include <llvm/IR/Instructions.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Operator.h>
+#include <llvm/IR/ReplaceConstant.h>
 
 using namespace llvm;
 
@@ -258,6 +259,8 @@ Constant *pm_with_operands(Constant *constant, Constant **start, size_t length) 
     return NoCFIValue::get(cast<GlobalValue>(operands[0]));
   return cast<ConstantExpr>(constant)->getWithOperands(operands);
 }
+
+void pm_expand_constant_users(Constant *constant) { convertUsersOfConstantsToInstructions({constant}); }
 
 void *pm_attributes(GlobalObject *global) {
   if (auto *variable = dyn_cast<GlobalVariable>(global))

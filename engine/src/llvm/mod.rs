@@ -17,6 +17,7 @@ macro_rules! llvm {
 
 mod abridge;
 mod body;
+mod builder;
 mod counters;
 mod emit;
 mod ffi;

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMGetErrorMessage};
 use llvm_sys::transforms::pass_builder::*;
+use phasemill_schema::architecture::Architecture;
 
 use super::emit::{Level, Machine};
 use super::module::take_error;
@@ -29,8 +30,7 @@ fn parsed(error: *mut c_char) -> Result<(), String> {
 
 impl Default for Passes {
     fn default() -> Self {
-        let machine = Machine::get(Level::O2, true, false);
-        Self { raw: llvm!(ffi::pm_passes_new(machine.0)), machine }
+        Self::new(Architecture::X86)
     }
 }
 
@@ -41,6 +41,11 @@ impl Drop for Passes {
 }
 
 impl Passes {
+    pub fn new(architecture: Architecture) -> Self {
+        let machine = Machine::get(architecture, Level::O2, architecture != Architecture::Wasm32, false);
+        Self { raw: llvm!(ffi::pm_passes_new(machine.0)), machine }
+    }
+
     pub fn check(&self, text: &str) -> Result<(), String> {
         parsed(llvm!(ffi::pm_passes_check(self.raw, pipeline_text(text)?.as_ptr())))
     }

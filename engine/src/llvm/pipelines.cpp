@@ -35,15 +35,17 @@ char *message(Error error) { return error ? LLVMCreateMessage(toString(std::move
 
 extern "C" {
 
-TargetMachine *pm_machine_new(const char *name, const char *cpu, int level, bool pic, bool sections, bool hasty) {
+TargetMachine *pm_machine_new(const char *name, const char *cpu, const char *features, const char *abi, int level,
+                              bool pic, bool sections, bool hasty) {
   std::string error;
   Triple triple(name);
   TargetOptions options;
+  options.MCOptions.ABIName = abi;
   options.UseInitArray = true;
   options.EnableFastISel = hasty;
   options.FunctionSections = options.DataSections = sections;
   return TargetRegistry::lookupTarget(triple, error)
-      ->createTargetMachine(triple, cpu, "", options, pic ? Reloc::PIC_ : Reloc::Static, std::nullopt,
+      ->createTargetMachine(triple, cpu, features, options, pic ? Reloc::PIC_ : Reloc::Static, std::nullopt,
                             CodeGenOptLevel(level));
 }
 

@@ -6,6 +6,7 @@ use llvm_sys::LLVMAttributeFunctionIndex as FUNCTION;
 use llvm_sys::core::{LLVMAddAttributeAtIndex, LLVMCreateStringAttribute, LLVMGetStringAttributeAtIndex};
 use llvm_sys::core::{LLVMGetStringAttributeValue, LLVMRemoveStringAttributeAtIndex};
 use llvm_sys::target_machine::{LLVMGetHostCPUFeatures, LLVMGetHostCPUName, LLVMTargetMachineRef};
+use phasemill_schema::architecture::Architecture;
 
 use super::emit::{Level, Machine};
 use super::{Value, ffi};
@@ -24,7 +25,7 @@ unsafe extern "C" {
 }
 
 fn list(lister: Lister) -> Vec<String> {
-    let machine = Machine::get(Level::O2, true, false);
+    let machine = Machine::get(Architecture::X86, Level::O2, true, false);
     let names = (0..).map(|index| llvm!(lister(machine.0, index))).take_while(|name| !name.is_null());
     names.map(|name| String::from_utf8_lossy(ffi::text(name)).into_owned()).collect()
 }
@@ -39,7 +40,7 @@ pub fn features() -> Vec<String> {
 
 /// Whether `cpu`, with `features` such as `+avx,-fma`, has the feature `wanted`.
 pub fn has(cpu: &str, features: &str, wanted: &str) -> bool {
-    let machine = Machine::get(Level::O2, true, false);
+    let machine = Machine::get(Architecture::X86, Level::O2, true, false);
     let [cpu, features, wanted] =
         [cpu, features, &format!("+{wanted}")].map(|text| CString::new(text).unwrap_or_default());
     llvm!(pm_processor_has(machine.0, cpu.as_ptr(), features.as_ptr(), wanted.as_ptr()))

@@ -129,6 +129,26 @@ impl Value {
         llvm!(LLVMGetTailCallKind(self.raw())) == LLVMTailCallKind::LLVMTailCallKindMustTail
     }
 
+    /// Turns the constant expressions that instructions build on this constant into instructions.
+    pub fn expand_constant_users(self) {
+        llvm!(ffi::pm_expand_constant_users(self));
+    }
+
+    /// The block of an instruction.
+    pub fn parent_block(self) -> Self {
+        Self::of_block(llvm!(LLVMGetInstructionParent(self.raw()))).expect("the instruction is in a block")
+    }
+
+    /// The function of an instruction.
+    pub fn parent_function(self) -> Self {
+        Self::new(llvm!(LLVMGetBasicBlockParent(self.parent_block().raw_block())))
+    }
+
+    /// The last instruction of a block.
+    pub fn terminator(self) -> Self {
+        Self::new(llvm!(LLVMGetBasicBlockTerminator(self.raw_block())))
+    }
+
     pub fn erase_instruction(self) {
         llvm!(LLVMInstructionEraseFromParent(self.raw()));
     }

@@ -27,7 +27,8 @@ pub fn new(scratch: &Path, limits: &Limits, key: u64) -> anyhow::Result<Policy> 
     let files = Files::new(libraries.into_iter().chain([(scratch, Access::Own)]))?;
 
     // The engine has to be able to empty whatever folders a run makes.
-    let allowed = Calls::basic().with_case(SYS_mkdir, &[(1, 0o700, 0o700)]);
+    // Rust's runtime polls the standard streams to see that they are open.
+    let allowed = Calls::basic().with(&[SYS_poll]).with_case(SYS_mkdir, &[(1, 0o700, 0o700)]);
     let allowed = KEYED.into_iter().fold(allowed, |calls, call| calls.with_case(call, &[(5, u64::MAX, key)]));
     // `abort` signals its own thread. Ending the process there gives aborts a signal of their own.
     let aborts =
@@ -52,6 +53,8 @@ pub fn traps() -> anyhow::Result<Filter> {
     let unreadable = |argument| (argument, S_IRUSR.into(), 0);
     let mut calls = Calls::default()
         .with(&[SYS_stat, SYS_lstat, SYS_newfstatat, SYS_statx, SYS_access, SYS_chdir])
+        .with(&[SYS_clone3, SYS_futex, SYS_sched_yield, SYS_rseq, SYS_exit])
+        .with_case(SYS_clone, &[all(0, CLONE_THREAD)])
         .with_case(SYS_creat, &[unreadable(1)])
         .with_case(SYS_mmap, &[all(3, MAP_SHARED | MAP_ANONYMOUS)])
         .with_unless(SYS_rt_sigprocmask, 1, 0)

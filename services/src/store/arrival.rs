@@ -55,8 +55,9 @@ impl Arrival {
         provenance: &Provenance,
     ) -> anyhow::Result<()> {
         let Reader { transaction, run } = &mut self.reader;
-        programs::add_content(&mut **transaction, &self.toolchain, program).await?;
-        marks::mark(&mut **transaction, &placed.name, program.id, provenance).await?;
+        let Provenance { marks, expected, import } = provenance;
+        programs::add_contents(&mut **transaction, &self.toolchain, &[(program, expected)]).await?;
+        marks::mark(&mut **transaction, &[(&placed.name, program, marks)], *import).await?;
         sqlx::query(sql!("import_program"))
             .bind(*run)
             .bind(placed.position)

@@ -2,8 +2,8 @@
 
 use futures::{StreamExt, TryStreamExt};
 use phasemill_schema::id::ProgramId;
-use phasemill_schema::origin::Mark;
-use phasemill_schema::program::Expected;
+use phasemill_schema::origin::{Mark, MarkKind};
+use phasemill_schema::program::{Expected, Program};
 use sqlx::types::Uuid;
 use sqlx::{PgExecutor, Row};
 
@@ -21,20 +21,24 @@ pub struct Provenance {
     pub import: ImportNumber,
 }
 
+/// Each program comes with its name and its marks, and gets one for its start state too.
 pub(super) async fn mark(
     database: impl PgExecutor<'_>,
-    name: &str,
-    id: ProgramId,
-    Provenance { marks, expected, import }: &Provenance,
+    programs: &[(&str, &Program, &[Mark])],
+    import: ImportNumber,
 ) -> anyhow::Result<()> {
-    sqlx::query(sql!("mark_program"))
-        .bind(Uuid::from_u128(id.0))
-        .bind(marks.iter().map(|mark| Uuid::from_u128(mark.digest)).collect::<Vec<_>>())
-        .bind(marks.iter().map(|mark| <&str>::from(mark.kind)).collect::<Vec<_>>())
-        .bind(name)
+    let marks = programs.iter().flat_map(|(_, program, marks)| {
+        let state = Mark { kind: MarkKind::State, digest: program.module.state.0 };
+        marks.iter().copied().chain([state]).map(|mark| (program.id, mark))
+    });
+    let marks: Vec<_> = marks.collect();
+    sqlx::query(sql!("mark_programs"))
+        .bind(Vec::from_iter(marks.iter().map(|(id, _)| Uuid::from_u128(id.0))))
+        .bind(Vec::from_iter(marks.iter().map(|(_, mark)| Uuid::from_u128(mark.digest))))
+        .bind(Vec::from_iter(marks.iter().map(|(_, mark)| <&str>::from(mark.kind))))
+        .bind(Vec::from_iter(programs.iter().map(|(_, program, _)| Uuid::from_u128(program.id.0))))
+        .bind(Vec::from_iter(programs.iter().map(|(name, ..)| *name)))
         .bind(import)
-        .bind(expected.stdout.as_ref().map(|text| &text[..]))
-        .bind(i16::from(expected.exit_code))
         .execute(database)
         .await?;
     Ok(())
@@ -66,9 +70,5 @@ impl Store {
     pub async fn next_import(&self) -> anyhow::Result<ImportNumber> {
         let query = sqlx::query_scalar("SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::bigint");
         Ok(query.fetch_one(&self.pool).await?)
-    }
-
-    pub async fn mark_program(&self, name: &str, id: ProgramId, known: &Provenance) -> anyhow::Result<()> {
-        mark(&self.pool, name, id, known).await
     }
 }

@@ -9,6 +9,7 @@ macro_rules! sql {
 
 mod agents;
 mod arrival;
+mod corpora;
 mod delete;
 mod findings;
 mod jobs;
@@ -34,13 +35,13 @@ use std::time::Duration;
 pub use agents::{Asked, NewJobs, Service};
 use anyhow::Context;
 pub use arrival::Arrival;
+pub use corpora::{Entry, Member, Settled};
 pub use findings::{Example, Finding};
 pub use jobs::{Claim, Lease, Pending, Slice, Slot};
 pub use marks::{ImportNumber, Provenance};
 use phasemill_schema::Toolchain;
 pub use precedent::Precedent;
 pub use processes::{Capacity, ProcessId, Role};
-pub use programs::Member;
 pub use query::{Column, Piece};
 pub use record::{BaselineCosts, stored_bytes};
 pub use runs::{Best, NoSuchRun, Progress, RunKey};

@@ -1,30 +1,11 @@
-//! Programs and corpora.
+//! The contents of programs: all that a worker needs of them.
 
-use anyhow::ensure;
 use phasemill_schema::id::{ProgramId, StateId};
 use phasemill_schema::program::{Expected, Inputs, Program, Reference, Standing, StartModule};
 use sqlx::PgExecutor;
 use sqlx::types::{Json, Uuid};
 
 use super::Store;
-
-/// A stored program under one of its names.
-#[derive(Clone)]
-pub struct Member {
-    pub name: String,
-    pub id: ProgramId,
-    pub ir_count: u64,
-    pub not_runnable: Option<String>,
-}
-
-#[derive(sqlx::FromRow)]
-struct MemberRow {
-    name: String,
-    id: Uuid,
-    ir_count: i64,
-    not_runnable: Option<String>,
-    toolchain: String,
-}
 
 #[derive(sqlx::FromRow)]
 struct ContentRow {
@@ -42,24 +23,38 @@ struct ContentRow {
     expected_exit_code: Option<i16>,
 }
 
-pub(super) async fn add_content(
+pub(super) async fn add_contents<'a>(
     database: impl PgExecutor<'_>,
     toolchain: &str,
-    Program { id, module, inputs, standing }: &Program,
+    contents: &[(&'a Program, &'a Expected)],
 ) -> anyhow::Result<()> {
-    sqlx::query(sql!("add_content"))
-        .bind(Uuid::from_u128(id.0))
+    let (programs, expected) = (|| contents.iter().map(|pair| pair.0), || contents.iter().map(|pair| pair.1));
+    let inputs = || programs().map(|program| &program.inputs);
+    let bounds = |length: fn(&Inputs) -> usize| {
+        let ends = inputs().scan(0, |end, inputs| {
+            *end += length(inputs) as i32;
+            Some(*end)
+        });
+        Vec::from_iter([0].into_iter().chain(ends))
+    };
+    sqlx::query(sql!("add_contents"))
         .bind(toolchain)
-        .bind(Uuid::from_u128(module.state.0))
-        .bind(module.ir_count as i64)
-        .bind(&module.bitcode[..])
-        .bind(&inputs.args)
-        .bind(&inputs.stdin[..])
-        .bind(inputs.files.keys().cloned().collect::<Vec<_>>())
-        .bind(inputs.files.values().map(|content| &content[..]).collect::<Vec<_>>())
-        .bind(&inputs.libraries)
-        .bind(standing.reference().map(Json))
-        .bind(standing.obstacle())
+        .bind(Vec::from_iter(programs().map(|program| Uuid::from_u128(program.id.0))))
+        .bind(Vec::from_iter(programs().map(|program| Uuid::from_u128(program.module.state.0))))
+        .bind(Vec::from_iter(programs().map(|program| program.module.ir_count as i64)))
+        .bind(Vec::from_iter(programs().map(|program| &program.module.bitcode[..])))
+        .bind(Vec::from_iter(inputs().map(|inputs| &inputs.stdin[..])))
+        .bind(Vec::from_iter(programs().map(|program| program.standing.reference().map(Json))))
+        .bind(Vec::from_iter(programs().map(|program| program.standing.obstacle().map(String::as_str))))
+        .bind(Vec::from_iter(expected().map(|expected| expected.stdout.as_ref().map(|text| &text[..]))))
+        .bind(Vec::from_iter(expected().map(|expected| i16::from(expected.exit_code))))
+        .bind(Vec::from_iter(inputs().flat_map(|inputs| &inputs.args).map(String::as_str)))
+        .bind(Vec::from_iter(inputs().flat_map(|inputs| inputs.files.keys()).map(String::as_str)))
+        .bind(Vec::from_iter(inputs().flat_map(|inputs| inputs.files.values()).map(|content| &content[..])))
+        .bind(Vec::from_iter(inputs().flat_map(|inputs| &inputs.libraries).map(String::as_str)))
+        .bind(bounds(|inputs| inputs.args.len()))
+        .bind(bounds(|inputs| inputs.files.len()))
+        .bind(bounds(|inputs| inputs.libraries.len()))
         .execute(database)
         .await?;
     Ok(())
@@ -97,48 +92,7 @@ impl Store {
         Ok(query.bind(Uuid::from_u128(id.0)).fetch_optional(&self.pool).await?)
     }
 
-    pub async fn add_program(&self, program: &Program) -> anyhow::Result<()> {
-        add_content(&self.pool, &self.toolchain.to_string(), program).await
-    }
-
-    /// Gives a stored program a name. In `corpus`, it replaces whichever program had that name.
-    pub async fn name_program(
-        &self,
-        name: &str,
-        id: ProgramId,
-        license: Option<&str>,
-        corpus: Option<&str>,
-    ) -> anyhow::Result<()> {
-        let query = sqlx::query(sql!("name_program"))
-            .bind(name)
-            .bind(Uuid::from_u128(id.0))
-            .bind(license)
-            .bind(corpus);
-        query.execute(&self.pool).await?;
-        Ok(())
-    }
-
     pub async fn program(&self, id: ProgramId) -> anyhow::Result<Program> {
         Ok(content(&self.pool, id).await?.0)
-    }
-
-    pub async fn has_corpus(&self, corpus: &str) -> anyhow::Result<bool> {
-        let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM store.corpus_member WHERE corpus = $1)");
-        Ok(query.bind(corpus).fetch_one(&self.pool).await?)
-    }
-
-    /// The programs of a corpus, or only the one called `name`.
-    pub async fn corpus(&self, corpus: &str, name: Option<&str>) -> anyhow::Result<Vec<Member>> {
-        let rows: Vec<MemberRow> =
-            sqlx::query_as(sql!("corpus")).bind(corpus).bind(name).fetch_all(&self.pool).await?;
-        let members = rows.into_iter().map(|MemberRow { name, id, ir_count, not_runnable, toolchain }| {
-            let ours = self.toolchain.to_string();
-            ensure!(
-                toolchain == ours,
-                "{corpus}/{name} was imported with {toolchain}; add it again to use it with {ours}"
-            );
-            Ok(Member { name, id: ProgramId(id.as_u128()), ir_count: ir_count as u64, not_runnable })
-        });
-        members.collect()
     }
 }

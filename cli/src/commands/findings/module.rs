@@ -37,8 +37,7 @@ impl Drop for Group {
 pub async fn test(file: &Path, candidate: &Path) -> anyhow::Result<()> {
     let (mut case, mut engine): (Case, _) = (wire::decode(&std::fs::read(file)?)?, Engine::default());
     let modules = vec![("candidate".to_owned(), std::fs::read(candidate)?.into())];
-    let mut draft =
-        Draft { modules, inputs: Default::default(), expected: Default::default(), obstacle: None };
+    let mut draft = Draft { modules, ..Draft::default() };
     let module = engine.load(&mut draft, &toolchain(), &case.measure.limits).await?.module;
     case.program = Arc::new(Program { module, ..Program::clone(&case.program) });
     let sound = !case.measure.runs_program() || case.failure_after(&[], &mut engine).await?.is_none();

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
-use phasemill_export::{Grouping, Shares};
+use phasemill_export::Split;
 use phasemill_schema::action::Baselines;
 use phasemill_schema::config::{MAX_LENGTH, Measure, Policy, RunConfig};
 use phasemill_schema::edit::Settings;
@@ -24,6 +24,7 @@ use super::run::Launch;
 use crate::args::{Build, Workers, named};
 use crate::policies::{Searching, names, number};
 use crate::recipe::Level;
+use crate::selection::Selection;
 use crate::site::Site;
 use crate::workforce::Engines;
 use crate::{interruptible, pipelines, stock};
@@ -61,15 +62,9 @@ pub struct Args {
     /// A shell command that builds and tests the project, such as "make test"; winners that break it are dropped
     #[arg(long, value_name = "COMMAND", value_parser = NonEmptyStringValueParser::new())]
     check: Option<String>,
-    /// How many of the most useful winners are tried on the other programs
+    /// How many of the most useful winners are tried on the other programs; a test program's never is
     #[arg(long, help_heading = "Search", default_value_t = 8, value_name = "K", value_parser = value_parser!(u16).range(..=1000))]
     share: u16,
-    /// The shares of train, validation and test; a test program's winner is never tried on another
-    #[arg(long, help_heading = "Search", default_value = "80,10,10", value_name = "A,B,C")]
-    split: Shares,
-    /// Whether programs from one subfolder are in one split, or only those with a source in common
-    #[arg(long, help_heading = "Search", default_value = "folder", value_parser = named::<Grouping>())]
-    split_by: Grouping,
     /// The action space: optclang, compilergym, llvm or a TOML file
     #[arg(long, help_heading = "Search", default_value = "llvm")]
     space: String,
@@ -92,6 +87,8 @@ pub struct Args {
     build: Build,
     #[command(flatten)]
     workers: Workers,
+    #[command(flatten)]
+    selection: Selection,
 }
 
 impl Args {
@@ -154,15 +151,22 @@ pub async fn run(mut args: Args, site: &mut Site) -> anyhow::Result<()> {
         interruptible(project.rehearse()).await?;
     }
 
-    let launch = Launch { name: args.name.as_deref(), detach: args.detach, workers: args.workers };
+    let launch = Launch {
+        name: args.name.as_deref(),
+        detach: args.detach,
+        workers: args.workers,
+        selection: &args.selection,
+    };
     // The level also sets attributes and macros, so the sources are compiled as that level would.
-    let flags = [args.build.flags()?, vec![level.to_string()]].concat();
+    let mut options = args.build.options()?;
+    options.flags.push(level.to_string());
     let (store, imported) =
-        interruptible(launch.import(&args.programs, flags, &config, site, &mut engines)).await?;
+        interruptible(launch.import(&args.programs, options, &config, site, &mut engines)).await?;
     if let (Some(Search::Tune(tuning)), [_]) = (&mut config.search, &imported.programs[..]) {
         tuning.share = 0;
     }
-    let tests = phasemill_export::tests(&store, &imported.programs, args.split, args.split_by).await?;
+    let splits = args.selection.splits(&store, &imported.programs).await?;
+    let tests: Vec<_> = splits.into_iter().map(|split| split == Split::Test).collect();
     let Some(ended) = launch.start(site, &store, &config, &imported.programs, &tests, engines).await? else {
         return Ok(());
     };

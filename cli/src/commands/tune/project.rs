@@ -43,15 +43,13 @@ impl Project {
             "a recipe holds no config, so --recipe and --check need a plain one; add --config 0, and choose a \
              processor with --cflags=-march=NAME"
         );
-        let mut found = Vec::new();
-        for argument in &args.programs {
-            let no_sources = || format!("a recipe names source files, and {} is not one", argument.display());
-            found.extend(import::sources(argument)?.with_context(no_sources)?);
+        let (collection, corpora) = import::collect(&args.programs)?;
+        if let Some(corpus) = corpora.first() {
+            anyhow::bail!("a recipe names source files, and {} is not one", corpus.display());
         }
-        phasemill_corpus::make_names_distinct(&mut found);
         let mut sources = HashMap::new();
-        for source in found {
-            ensure!(!source.is_builtin(), "a recipe names source files, and {} has none", source.place());
+        for source in collection.sources().1 {
+            ensure!(!source.is_builtin(), "a recipe names source files, and {} has none", source.place);
             // One that cannot be read is reported when it is imported.
             sources.insert(source.name.clone(), source.compiled_files().unwrap_or_default());
         }

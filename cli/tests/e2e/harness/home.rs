@@ -86,7 +86,7 @@ impl Home {
     pub fn add_copies(&self, count: usize) {
         self.ok("eval fixtures/faults/tally.c -o tally.ll");
         (0..count).for_each(|number| self.copy("tally.ll", &format!("sources/tally-{number}.ll")));
-        self.ok("corpus add sources --name copies");
+        self.ok("corpus add sources --name copies --keep-duplicates");
     }
 
     pub fn command(&self, program: &str, arguments: &str) -> Command {
