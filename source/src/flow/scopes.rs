@@ -1,0 +1,94 @@
+//! Declares each variable as late as it can be.
+//!
+//! If its first mention sets it, in a block that holds all the others, that becomes the declaration. Otherwise
+//! it may carry a value from one round of a loop to the next, so it is declared outside all loops.
+
+use crate::tree::{Expr, Stmt, Variable};
+
+/// Statements are numbered in the order of the text, and so are blocks.
+#[derive(Default)]
+struct Scopes {
+    /// For each statement, the variables that it is the first to mention.
+    firsts: Vec<Vec<usize>>,
+    /// For each variable, the last statement that mentions it.
+    lasts: Vec<Option<usize>>,
+    /// For each block, the first statement after it.
+    ends: Vec<usize>,
+    open: Vec<Open>,
+    next_stmt: usize,
+    next_block: usize,
+}
+
+struct Open {
+    end: usize,
+    in_loop: bool,
+    /// The declarations to put before the statement that is under way.
+    wanted: Vec<Stmt>,
+}
+
+pub fn declare(body: Vec<Stmt>, variables: &[Variable], params: usize) -> Vec<Stmt> {
+    let mut scopes = Scopes { lasts: vec![None; variables.len()], ..Scopes::default() };
+    scopes.survey(&body);
+    let in_memory = (params..variables.len()).filter(|it| variables[*it].in_memory && scopes.lasts[*it].is_some());
+    let mut out = Vec::from_iter(in_memory.map(|variable| Stmt::Declare(variable, None)));
+    for firsts in &mut scopes.firsts {
+        firsts.retain(|variable| *variable >= params && !variables[*variable].in_memory);
+    }
+    out.append(&mut scopes.place(body, false));
+    out
+}
+
+impl Scopes {
+    fn survey(&mut self, stmts: &[Stmt]) {
+        let block = self.ends.len();
+        self.ends.push(0);
+        for stmt in stmts {
+            let (number, mut firsts) = (self.firsts.len(), Vec::new());
+            let mut note = |expr: &Expr| {
+                firsts.extend(expr.variable().filter(|variable| self.lasts[*variable].replace(number).is_none()))
+            };
+            stmt.exprs().into_iter().for_each(|expr| expr.walk(&mut note));
+            self.firsts.push(firsts);
+            stmt.blocks().into_iter().for_each(|inner| self.survey(inner));
+        }
+        self.ends[block] = self.firsts.len();
+    }
+
+    fn place(&mut self, stmts: Vec<Stmt>, in_loop: bool) -> Vec<Stmt> {
+        let (own, mut out) = (self.open.len(), Vec::<Stmt>::new());
+        self.open.push(Open { end: self.ends[self.next_block], in_loop, wanted: Vec::new() });
+        self.next_block += 1;
+        for mut stmt in stmts {
+            for variable in std::mem::take(&mut self.firsts[self.next_stmt]) {
+                let holds_all = |open: &Open| self.lasts[variable] < Some(open.end);
+                match stmt.assignment() {
+                    Some((set, value)) if set == variable && holds_all(&self.open[own]) && !value.mentions(set) => {
+                        stmt = Stmt::Declare(variable, Some(value.clone()))
+                    }
+                    _ => {
+                        let home = self.open.iter().rposition(|open| holds_all(open) && !open.in_loop);
+                        self.open[home.unwrap_or(0)].wanted.push(Stmt::Declare(variable, None));
+                    }
+                }
+            }
+            self.next_stmt += 1;
+            let in_loop = in_loop || matches!(stmt, Stmt::Loop(_));
+            for inner in stmt.blocks_mut() {
+                *inner = self.place(std::mem::take(inner), in_loop);
+            }
+            if let Stmt::Loop(it) = &mut stmt {
+                let is_stepped = |variable| it.steps.iter().any(|step| step.assignment().is_some_and(|(set, _)| set == variable));
+                it.start = out.pop_if(|before| {
+                    let is_declared = matches!(before, Stmt::Declare(..));
+                    before.assignment().is_some_and(|(variable, _)| {
+                        is_stepped(variable) && (!is_declared || self.lasts[variable] < Some(self.next_stmt))
+                    })
+                });
+            }
+            out.append(&mut self.open[own].wanted);
+            out.push(stmt);
+        }
+        self.open.pop();
+        out
+    }
+}
