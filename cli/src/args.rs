@@ -197,7 +197,7 @@ pub struct VerifyArgs {
 
 #[derive(Args)]
 pub struct Emit {
-    /// Write the state as IR text, bitcode or an object file
+    /// Write the state as IR text, bitcode, an object file, C or OpenCL C
     #[arg(long, value_parser = named::<Format>())]
     pub emit: Option<Format>,
     /// Where to write it [default: standard output]

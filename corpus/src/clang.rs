@@ -14,12 +14,14 @@ use crate::reach::{Grant, Reach, TRUST_VARIABLE, is_trusted};
 
 /// At -O0 clang marks every function `optnone`, so it is asked for -O1 and told to run no passes. Users'
 /// flags follow these, and may choose another level. At -O1 it would also forbid every loop to be unrolled.
-const FLAGS: [&str; 17] = [
+const FLAGS: [&str; 18] = [
     "-O1",
     "-funroll-loops",
     "-Xclang",
     "-disable-llvm-passes",
     "-emit-llvm",
+    // They are no part of a state, and become the names in its source.
+    "-fno-discard-value-names",
     "-c",
     "-w",
     "-fno-crash-diagnostics",
@@ -39,11 +41,16 @@ const FLAGS: [&str; 17] = [
 pub enum Language {
     C,
     Cxx,
+    OpenCl,
 }
 
 impl Language {
     pub fn name(self) -> &'static str {
-        if self == Self::C { "c" } else { "c++" }
+        match self {
+            Self::C => "c",
+            Self::Cxx => "c++",
+            Self::OpenCl => "opencl",
+        }
     }
 }
 
@@ -106,7 +113,10 @@ fn arguments(language: Language, flags: &[String]) -> Vec<OsString> {
             _ => arguments.push(flag),
         }
     }
-    arguments.extend(["-o", "-", "-x", language.name()]);
+    match language {
+        Language::OpenCl => arguments.extend(["--target=spir64", "-o", "-", "-x", "cl"]),
+        _ => arguments.extend(["-o", "-", "-x", language.name()]),
+    }
     arguments.into_iter().map(OsString::from).collect()
 }
 

@@ -15,7 +15,7 @@ pub enum Kind {
     Bitcode,
 }
 
-pub const EXTENSIONS: &str = ".c, .cpp, .cc, .cxx, .ll or .bc";
+pub const EXTENSIONS: &str = ".c, .cpp, .cc, .cxx, .cl, .ll or .bc";
 
 impl Kind {
     pub fn of(path: &Path) -> Option<Self> {
@@ -23,6 +23,7 @@ impl Kind {
         match extension.to_ascii_lowercase().as_str() {
             "c" if extension == "c" => Some(Self::Source(Language::C)),
             "c" | "cpp" | "cc" | "cxx" | "c++" => Some(Self::Source(Language::Cxx)),
+            "cl" => Some(Self::Source(Language::OpenCl)),
             "ll" => Some(Self::Text),
             "bc" => Some(Self::Bitcode),
             _ => None,

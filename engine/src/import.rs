@@ -19,7 +19,7 @@ fn read(context: &Context, name: &str, bytes: &[u8], wanted: Option<Architecture
     let own = if triple.is_empty() { Some(wanted.unwrap_or_default()) } else { Architecture::of(&triple) };
     let own = own.with_context(|| {
         format!(
-            "it is for the target {triple}, and not for x86-64 Linux, aarch64 or riscv64 with ELF, or wasm32"
+            "it is for the target {triple}, and not for x86-64 Linux, aarch64 or riscv64 with ELF, wasm32 or spir64"
         )
     })?;
     ensure!(
@@ -70,7 +70,25 @@ pub fn load(files: &[(String, impl AsRef<[u8]>)], wanted: Option<Architecture>) 
         function.remove_function_attribute("optnone");
         function.remove_function_attribute("noinline");
     }
+    join_kernels(&module);
     describe(&module)
+}
+
+/// clang gives each OpenCL kernel a twin that has its body, for other kernels to call. Where none does, the body
+/// goes back where it was written.
+fn join_kernels(module: &Module) {
+    for twin in Vec::from_iter(module.definitions()) {
+        let kernel =
+            twin.name().strip_prefix(b"__clang_ocl_kern_imp_").and_then(|name| module.function(name));
+        let Some(kernel) = kernel.filter(|kernel| kernel.value_type() == twin.value_type()) else { continue };
+        let is_own =
+            |user: Value| matches!(user.class(), Class::Instruction(_)) && user.parent_function() == kernel;
+        if twin.users().next().is_some() && twin.users().all(is_own) {
+            kernel.erase_blocks();
+            twin.move_body_to(kernel);
+            twin.erase_global();
+        }
+    }
 }
 
 /// `function` with the constant data that it refers to, and a declaration of all else.

@@ -16,11 +16,13 @@ use phasemill_schema::job::{Episode, Stride};
 use phasemill_schema::observation::{Measurements, Observation};
 use phasemill_schema::outcome::{Failure, Patch, Report, Status, Trace};
 use phasemill_schema::program::Program;
+use phasemill_source::Dialect;
 use rustc_hash::FxHashMap;
 
 use crate::llvm::Names;
 use crate::measure::Meter;
 use crate::reference::State;
+use crate::source;
 use crate::watch::{Watch, verdict};
 
 /// The most bitcode to remember.
@@ -173,6 +175,8 @@ impl Modules {
             Format::Bc => Ok(state.bitcode.clone()),
             Format::Ll => Ok(state.module()?.text()),
             Format::Obj => self.meter.object(watch, &state),
+            Format::C => source::write(watch, &self.start, &state, Dialect::C),
+            Format::OpenCl => source::write(watch, &self.start, &state, Dialect::OpenCl),
         });
         let emitted = emitted.transpose()?.map(Into::into);
         Ok(Replayed {

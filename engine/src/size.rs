@@ -41,6 +41,7 @@ impl Sizer {
         let new = || Emitter::new(architecture, self.level, pic, true);
         let object = match architecture {
             Architecture::X86 => self.emitters[usize::from(pic)].get_or_insert_with(new).emit(module),
+            Architecture::Spir64 => Err("there is no code generator for spir64".to_owned()),
             _ => new().emit(module),
         };
         object.map_err(|message| Failure::new(Status::BuildFailed, message))

@@ -25,6 +25,8 @@ pub enum Architecture {
     Aarch64,
     Riscv64,
     Wasm32,
+    /// For OpenCL kernels. It has passes and source, and no code generator.
+    Spir64,
 }
 
 impl Architecture {
@@ -35,6 +37,7 @@ impl Architecture {
             Self::Aarch64 => "aarch64-unknown-linux-gnu",
             Self::Riscv64 => "riscv64-unknown-linux-gnu",
             Self::Wasm32 => "wasm32-unknown-wasi",
+            Self::Spir64 => "spir64-unknown-unknown",
         }
     }
 
@@ -45,6 +48,7 @@ impl Architecture {
             Self::Aarch64 => ("generic", ""),
             Self::Riscv64 => ("generic-rv64", "+m,+a,+f,+d,+c"),
             Self::Wasm32 => ("generic", "+multivalue"),
+            Self::Spir64 => ("", ""),
         }
     }
 
@@ -57,6 +61,7 @@ impl Architecture {
             "aarch64" | "arm64" if is_elf => Some(Self::Aarch64),
             "riscv64" => Some(Self::Riscv64),
             "wasm32" => Some(Self::Wasm32),
+            "spir64" => Some(Self::Spir64),
             _ => None,
         }
     }

@@ -119,4 +119,13 @@ pub enum Format {
     Ll,
     Bc,
     Obj,
+    C,
+    OpenCl,
+}
+
+impl Format {
+    /// The source that a program for `architecture` can be written as.
+    pub fn source(architecture: Architecture) -> Self {
+        if architecture == Architecture::Spir64 { Self::OpenCl } else { Self::C }
+    }
 }

@@ -84,7 +84,8 @@ impl Expr {
     }
 
     pub fn size(&self) -> usize {
-        1 + self.args.iter().map(Self::size).sum::<usize>()
+        usize::from(!matches!(self.op, Op::Cast | Op::Decay | Op::Deref))
+            + self.args.iter().map(Self::size).sum::<usize>()
     }
 
     pub fn has_effects(&self) -> bool {
@@ -94,7 +95,7 @@ impl Expr {
         })
     }
 
-    fn operand(mut self) -> Self {
+    pub fn operand(mut self) -> Self {
         self.args.swap_remove(0)
     }
 
@@ -120,11 +121,11 @@ impl Expr {
                 let arms = args.split_off(1).into_iter().map(|arm| arm.cast(ty));
                 Self::new(Op::Select, ty.clone(), Vec::from_iter(args.into_iter().chain(arms)))
             }
-            (Op::List, _) if self.ty.with_sign(true) == ty.with_sign(true) => {
+            (Op::List, _) if ty.is_vector() && self.ty.with_sign(true) == ty.with_sign(true) => {
                 let lanes = self.args.into_iter().map(|lane| lane.cast(ty.inner()));
                 Self::new(Op::List, ty.clone(), Vec::from_iter(lanes))
             }
-            _ if matches!(ty, Type::Vector(..)) => self.reinterpret(ty),
+            _ if ty.is_vector() => self.reinterpret(ty),
             _ => Self::new(Op::Cast, ty.clone(), [self]),
         }
     }
@@ -219,14 +220,29 @@ impl Expr {
         Self::new(Op::Decay, self.ty.inner().clone().pointer(space), [self])
     }
 
-    /// A pointer moved by `index` elements. `op` is `Element`, `Advance` or a sum.
+    /// A pointer moved by `index` elements. `op` is `Element`, `Offset` or `Advance`.
     pub fn moved(self, op: Op, index: Self) -> Self {
         if index.is_zero() { self } else { Self::new(op, self.ty.clone(), [self, index]) }
     }
 
     /// The element of an array that is in `space`, by a number that is within its bounds.
     pub fn element(self, space: u32, index: u64) -> Self {
-        self.decay(space).moved(Op::Element, Self::number(index.into(), Type::int(64, true))).deref()
+        self.decay(space).moved(Op::Element, Self::index(index)).deref()
+    }
+
+    /// A number of the type that indices have.
+    pub fn index(value: impl Into<i128>) -> Self {
+        Self::number(value.into(), Type::int(64, true))
+    }
+
+    /// Adds a constant to an integer.
+    pub fn plus(self, number: i128) -> Self {
+        match self.constant() {
+            Some(own) => Self::number(own.wrapping_add(number), self.ty),
+            None if number == 0 => self,
+            None if number < 0 => self.by("-", number.wrapping_neg()),
+            None => self.by("+", number),
+        }
     }
 
     pub fn lane(mut self, index: u32) -> Self {

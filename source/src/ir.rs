@@ -40,6 +40,9 @@ pub struct Struct {
     pub name: String,
     pub fields: Vec<Type>,
     pub packed: bool,
+    /// LLVM keeps neither of these with a type. [`Module::study_structs`] finds them in the code.
+    pub field_names: Vec<String>,
+    pub tags: Vec<u64>,
 }
 
 pub struct Global {
@@ -154,7 +157,10 @@ pub enum Op {
     Load(Access),
     Store(Access),
     /// `getelementptr`.
-    Address { source: Type, inbounds: bool },
+    Address {
+        source: Type,
+        inbounds: bool,
+    },
     Call(Box<Call>),
     /// By its name without `llvm.` and the types. It has no callee among its arguments.
     Intrinsic(String),
@@ -213,6 +219,8 @@ pub enum Relation {
 pub enum Order {
     Signed,
     Unsigned,
+    /// Both have one sign, so either order will do.
+    Either,
     /// False if either is NaN.
     Ordered,
     /// True if either is NaN.
@@ -225,6 +233,8 @@ pub enum Conversion {
     Signed,
     /// The same for unsigned integers and pointers. It also truncates, and converts between floats.
     Unsigned,
+    /// From an integer that is not negative.
+    Either,
     Bits,
 }
 
@@ -235,16 +245,13 @@ pub struct Access {
     pub align: u32,
     pub volatile: bool,
     pub atomic: Option<Ordering>,
-    /// Whether it has a `tbaa` tag, as what the programmer wrote has and what a pass spilled has not.
-    pub tagged: bool,
     pub member: Option<Member>,
 }
 
 /// What a `tbaa` tag says of the struct that is accessed.
 pub struct Member {
-    /// The same for all tags of one struct.
-    pub key: usize,
-    pub name: Rc<str>,
+    /// The same for all accesses to one struct, in every state of a program.
+    pub tag: u64,
     pub offset: u64,
 }
 
@@ -263,6 +270,12 @@ impl Type {
 
     pub fn lanes(&self) -> Option<u32> {
         if let Self::Vector(count, _) = self { Some(*count) } else { None }
+    }
+}
+
+impl Float {
+    pub fn bits(self) -> u32 {
+        [16, 32, 64, 80, 128][self as usize]
     }
 }
 
@@ -308,7 +321,7 @@ impl Inst {
         }
     }
 
-    /// The constant number of bytes that it adds to a pointer, if that is all it does.
+    /// The number of bytes that it adds to a pointer, if that is all it does.
     pub fn byte_offset(&self) -> Option<i128> {
         match (&self.op, &self.args[..]) {
             (Op::Address { source: Type::Int(8), .. }, [_, offset]) => offset.integer(),

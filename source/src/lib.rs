@@ -10,6 +10,7 @@ pub mod ir;
 mod lower;
 mod names;
 mod print;
+mod structs;
 mod tree;
 
 use std::fmt;

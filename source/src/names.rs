@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Dialect;
 
-const WORDS: &str = "ADVANCE BITS NULL alignas alignof asm auto bool break case char const constexpr continue \
+const WORDS: &str = "ADVANCE ALIASED BITS NULL alignas alignof asm auto bool break case char const constexpr continue \
     default do double else enum extern f16 f32 f64 f80 f128 false float for goto i8 i16 i32 i64 i128 if inline \
     int linux long max_align_t nullptr nullptr_t offsetof ptr ptrdiff_t register restrict return short signed \
     size_t sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual u8 u16 u32 \
@@ -12,6 +12,11 @@ const WORDS: &str = "ADVANCE BITS NULL alignas alignof asm auto bool break case 
 
 const OPENCL_WORDS: &str = "constant generic global half kernel local pipe private read_only read_write uchar \
     uint ulong ushort vec_step write_only";
+
+/// How clang and the passes name values that the programmer did not.
+const TEMPORARIES: &str = "add agg and arraydecay arrayidx arrayinit bf bin broadcast call cmp coerce cond conv dec \
+    div exitcond frombool idx idxprom inc incdec index indvar indvars invariant land lcssa lnot loadedv lor lsr mul \
+    neg niter not or pre rem scevgep shl shr spec splat storedv storemerge sub switch tmp tobool vec vecinit wide xor";
 
 /// The names in one scope.
 pub struct Names {
@@ -45,21 +50,46 @@ pub fn unnumbered(name: &str) -> &str {
     name.trim_end_matches(|letter: char| letter.is_ascii_digit())
 }
 
+/// The name for a value's variable, and whether the programmer chose it.
+pub fn of_value(name: &str) -> (&str, bool) {
+    let stem = stem(name);
+    let is_temporary = stem.is_empty() || TEMPORARIES.split(' ').any(|word| word == unnumbered(stem));
+    match unnumbered(stem) {
+        "retval" => ("result", true),
+        "indvars" | "indvar" => ("i", false),
+        "arrayidx" | "arraydecay" | "scevgep" | "incdec" => ("p", false),
+        "idxprom" => ("index", false),
+        "lcssa" | "pre" | "spec" | "storemerge" | "bf" => ("", false),
+        _ => (stem, !is_temporary),
+    }
+}
+
 impl Names {
     pub fn new(dialect: Dialect) -> Self {
         Self { dialect, taken: FxHashSet::default(), numbers: FxHashMap::default() }
     }
 
     fn is_reserved(&self, name: &str) -> bool {
-        let among = |words: &str, name: &str| words.contains(name) && words.split(' ').any(|word| word == name);
-        let base = name.strip_suffix("_unaligned").unwrap_or(name);
-        let is_vector = |lane: &str| lane != base && among("i8x i16x i32x i64x u8x u16x u32x u64x f16x f32x f64x", lane);
+        let among =
+            |words: &str, name: &str| words.contains(name) && words.split(' ').any(|word| word == name);
+        let is_vector =
+            |lane: &str| lane != name && among("i8x i16x i32x i64x u8x u16x u32x u64x f16x f32x f64x", lane);
         let is_opencl = || {
             let lane = ["2", "3", "4", "8", "16"].iter().find_map(|count| name.strip_suffix(count));
             let lanes = "bool char uchar short ushort int uint long ulong half float double";
             among(OPENCL_WORDS, name) || lane.is_some_and(|lane| among(lanes, lane))
         };
-        among(WORDS, base) || is_vector(unnumbered(base)) || self.dialect == Dialect::OpenCl && is_opencl()
+        among(WORDS, name)
+            || name.ends_with("_unaligned")
+            || is_vector(unnumbered(name))
+            || self.dialect == Dialect::OpenCl && is_opencl()
+    }
+
+    /// Keeps a name from outside the scope from being hidden.
+    pub fn avoid(&mut self, name: &str) {
+        if !self.taken.contains(name) {
+            self.taken.insert(name.to_owned());
+        }
     }
 
     /// Takes exactly this name, if it is free.

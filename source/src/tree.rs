@@ -22,7 +22,7 @@ pub struct Unit {
 
 pub struct Helper {
     pub signature: Signature,
-    /// Statements, in which the parameters are `a`, `b` and `c`, and `$0` is the first of `types`.
+    /// Lines of statements, in which the parameters are `a`, `b` and `c`, and `$0` is the first of `types`.
     pub body: String,
     pub types: Vec<Type>,
 }
@@ -34,7 +34,10 @@ pub enum Type {
     /// Only in string literals and the parameters of `main`.
     Char,
     /// Of 8, 16, 32, 64 or 128 bits.
-    Int { bits: u32, signed: bool },
+    Int {
+        bits: u32,
+        signed: bool,
+    },
     Float(Float),
     Pointer(u32, Rc<Type>),
     Vector(u32, Rc<Type>),
@@ -103,6 +106,8 @@ pub struct Variable {
     /// Where it needs more than its type gives.
     pub align: Option<u32>,
     pub space: u32,
+    /// The programmer named it, and not a compiler.
+    pub is_named: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -154,7 +159,7 @@ pub enum Op {
     /// The parts of a vector, array or record. Those that are left off the end are zero.
     List,
     Unary(&'static str),
-    /// The operands have the result's type, except in comparisons, shifts and sums with a pointer.
+    /// The operands have the result's type, except in comparisons and shifts.
     Binary(&'static str),
     Select,
     Cast,
@@ -175,10 +180,16 @@ pub enum Op {
     Deref,
     /// A pointer plus an index, where the sum is known to stay inside the array that the pointer came from.
     Element,
+    /// A pointer plus an index, where the sum stays inside the whole object.
+    Offset,
     /// A pointer plus an index, where the sum may lie outside any object.
     Advance,
     Member(usize),
     Lane,
+    /// These lanes of a vector.
+    Swizzle(Rc<[u32]>),
+    /// Converts each lane of a vector.
+    Convert,
 }
 
 impl Type {
@@ -230,6 +241,36 @@ impl Type {
         }
     }
 
+    /// What is left inside all arrays.
+    pub fn leaf(&self) -> &Self {
+        if let Self::Array(_, inner) = self { inner.leaf() } else { self }
+    }
+
+    pub fn is_vector(&self) -> bool {
+        matches!(self, Self::Vector(..))
+    }
+
+    /// Whether they differ at most in signs and in what pointers point to.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Pointer(own, _), Self::Pointer(space, _)) => own == space,
+            (Self::Array(own, inner), Self::Array(count, other)) => own == count && inner.is_like(other),
+            _ => self.with_sign(true) == other.with_sign(true),
+        }
+    }
+
+    /// A short name for a number or a vector, such as `u8` or `f32x4`.
+    pub fn tag(&self) -> String {
+        match self {
+            Self::Int { bits, signed } => format!("{}{bits}", if *signed { 'i' } else { 'u' }),
+            Self::Float(float) => format!("f{}", float.bits()),
+            Self::Vector(count, lane) => format!("{}x{count}", lane.tag()),
+            Self::Record(record) => format!("record{record}"),
+            Self::Bool => "bool".to_owned(),
+            _ => "ptr".to_owned(),
+        }
+    }
+
     pub fn space(&self) -> Option<u32> {
         if let Self::Pointer(space, _) = self { Some(*space) } else { None }
     }
@@ -237,7 +278,7 @@ impl Type {
 
 impl Variable {
     pub fn new(name: &str, ty: Type) -> Self {
-        Self { name: name.to_owned(), ty, in_memory: false, align: None, space: 0 }
+        Self { name: name.to_owned(), ty, in_memory: false, align: None, space: 0, is_named: false }
     }
 }
 
@@ -269,8 +310,22 @@ impl Stmt {
             Self::Assign(target, value) => vec![target, value],
             Self::Eval(expr) | Self::If(expr, ..) | Self::Switch(expr, _) => vec![expr],
             Self::Declare(_, expr) | Self::Return(expr) => expr.iter().collect(),
-            Self::Loop(it) => it.start.iter().chain(&it.steps).flat_map(Self::exprs).chain(&it.test).collect(),
+            Self::Loop(it) => {
+                it.start.iter().chain(&it.steps).flat_map(Self::exprs).chain(&it.test).collect()
+            }
             Self::Break | Self::Continue | Self::Unreachable => Vec::new(),
+        }
+    }
+
+    /// All expressions of a statement in a node, where there are no loops or switches yet.
+    pub fn exprs_mut(&mut self) -> Vec<&mut Expr> {
+        match self {
+            Self::Assign(target, value) => vec![target, value],
+            Self::Eval(expr) | Self::Return(Some(expr)) => vec![expr],
+            Self::If(condition, then, otherwise) => {
+                then.iter_mut().chain(otherwise).flat_map(Self::exprs_mut).chain([condition]).collect()
+            }
+            _ => Vec::new(),
         }
     }
 
@@ -296,5 +351,14 @@ impl Stmt {
     pub fn walk(&self, visit: &mut impl FnMut(&Expr)) {
         self.exprs().into_iter().for_each(|expr| expr.walk(visit));
         self.blocks().into_iter().flatten().for_each(|stmt| stmt.walk(visit));
+    }
+}
+
+impl Definition {
+    pub fn walk(&self, visit: &mut impl FnMut(&Expr)) {
+        match self {
+            Self::Value(value) => value.walk(visit),
+            Self::Body(_, stmts) => stmts.iter().for_each(|stmt| stmt.walk(visit)),
+        }
     }
 }

@@ -38,11 +38,13 @@ impl Emit {
             match path.extension().and_then(|extension| extension.to_str()) {
                 Some("bc") => Format::Bc,
                 Some("o") => Format::Obj,
+                Some("c") => Format::C,
+                Some("cl") => Format::OpenCl,
                 _ => Format::Ll,
             }
         });
         let format = self.emit.or(suggested);
-        let garbles = format.is_some_and(|format| format != Format::Ll)
+        let garbles = format.is_some_and(|format| matches!(format, Format::Bc | Format::Obj))
             && self.file().is_none()
             && std::io::stdout().is_terminal();
         ensure!(!garbles, "that format is binary; name a file with -o");

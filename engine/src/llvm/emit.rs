@@ -1,10 +1,10 @@
 //! Target machines and code generation.
 
 use std::cell::RefCell;
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::rc::Rc;
 
-use llvm_sys::core::LLVMSetTarget;
+use llvm_sys::core::{LLVMSetDataLayout, LLVMSetTarget};
 use llvm_sys::target::*;
 use llvm_sys::target_machine::{LLVMCreateTargetDataLayout, LLVMDisposeTargetMachine, LLVMTargetMachineRef};
 use phasemill_schema::architecture::Architecture;
@@ -12,6 +12,9 @@ use rustc_hash::FxHashMap;
 
 use super::module::take_error;
 use super::{Module, ffi};
+
+const SPIR_LAYOUT: &CStr =
+    c"e-i64:64-v16:16-v24:32-v32:32-v48:64-v96:128-v192:256-v256:256-v512:512-v1024:1024-G1";
 
 /// The code generator's optimisation level.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -72,6 +75,10 @@ impl Machine {
     }
 
     fn new(architecture: Architecture, level: Level, pic: bool, sections: bool) -> Self {
+        // Passes take the lack of a machine for one with no particular costs, as in `opt`.
+        if architecture == Architecture::Spir64 {
+            return Self(std::ptr::null_mut());
+        }
         start(architecture);
         let (level, hasty) = if level == Level::HastyO1 { (Level::O1, true) } else { (level, false) };
         // With the feature alone, WebAssembly returns several values through a pointer.
@@ -99,6 +106,7 @@ fn start(architecture: Architecture) {
             LLVMInitializeRISCVTargetInfo, LLVMInitializeRISCVTarget, LLVMInitializeRISCVTargetMC,
             LLVMInitializeRISCVAsmPrinter, LLVMInitializeRISCVAsmParser,
         ],
+        Architecture::Spir64 => return,
         Architecture::Wasm32 => [
             LLVMInitializeWebAssemblyTargetInfo, LLVMInitializeWebAssemblyTarget, LLVMInitializeWebAssemblyTargetMC,
             LLVMInitializeWebAssemblyAsmPrinter, LLVMInitializeWebAssemblyAsmParser,
@@ -116,6 +124,9 @@ impl Module {
     /// Gives the module our triple for `architecture`, and its data layout.
     pub fn set_target(&self, architecture: Architecture) {
         llvm!(LLVMSetTarget(self.raw(), c_string(architecture.triple()).as_ptr()));
+        if architecture == Architecture::Spir64 {
+            return llvm!(LLVMSetDataLayout(self.raw(), SPIR_LAYOUT.as_ptr()));
+        }
         let layout = llvm!(LLVMCreateTargetDataLayout(Machine::get(architecture, Level::O0, true, false).0));
         llvm!(LLVMSetModuleDataLayout(self.raw(), layout));
         llvm!(LLVMDisposeTargetData(layout));

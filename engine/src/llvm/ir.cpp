@@ -281,6 +281,28 @@ void pm_each_attribute(void *raw, void *context, void (*visit)(void *, unsigned,
     }
 }
 
+bool pm_bits(Constant *number, uint64_t words[2]) {
+  if (!isa<ConstantInt, ConstantFP>(number))
+    return false;
+  auto *real = dyn_cast<ConstantFP>(number);
+  APInt bits = real ? real->getValue().bitcastToAPInt() : cast<ConstantInt>(number)->getValue();
+  memcpy(words, bits.zextOrTrunc(128).getRawData(), 16);
+  return bits.getActiveBits() <= 128;
+}
+
+// Bit 0: it touches no memory, and returns. Bit 1: it is convergent.
+uint8_t pm_call_traits(CallBase *call) {
+  return (call->doesNotAccessMemory() && !call->mayHaveSideEffects()) | call->isConvergent() << 1;
+}
+
+unsigned pm_atomic_operation(AtomicRMWInst *update) { return update->getOperation(); }
+
+const char *pm_intrinsic_name(unsigned id, size_t *length) {
+  StringRef name = Intrinsic::getBaseName(id);
+  *length = name.size();
+  return name.data();
+}
+
 struct MetadataView {
   Span text, operands;
   Value *value;

@@ -18,6 +18,7 @@ macro_rules! llvm {
 mod abridge;
 mod body;
 mod builder;
+mod copy;
 mod counters;
 mod emit;
 mod ffi;

@@ -82,14 +82,22 @@ impl<'a> Emitter<'a> {
         Ok(emitter.needs)
     }
 
-    pub fn write(graph: &'a mut Graph, layout: &'a Layout, needs: Needs, variables: &mut Vec<Variable>) -> Result<Vec<Stmt>> {
+    pub fn write(
+        graph: &'a mut Graph,
+        layout: &'a Layout,
+        needs: Needs,
+        variables: &mut Vec<Variable>,
+    ) -> Result<Vec<Stmt>> {
         let bodies = graph.nodes.iter_mut().map(|node| take(&mut node.body)).collect();
         let flags = needs.flagged.iter().map(|&target| {
             let name = match target {
                 Target::Again(_) => "again".to_owned(),
                 Target::Follower(node) => match names::whole(&graph.nodes[node].name) {
                     name if name.is_empty() => "reached".to_owned(),
-                    name => format!("to_{}", Vec::from_iter(name.split('_').take(2).map(names::unnumbered)).join("_")),
+                    name => format!(
+                        "to_{}",
+                        Vec::from_iter(name.split('_').take(2).map(names::unnumbered)).join("_")
+                    ),
                 },
             };
             (target, declare(variables, Variable::new(name.trim_end_matches('_'), Type::Bool)))
@@ -152,7 +160,8 @@ impl<'a> Emitter<'a> {
         self.set(Target::Again(node), false, &mut body);
         self.code(node, &mut body)?;
         self.followers(height, &mut body)?;
-        let steps = self.layout.steps.get(&node).map(|latch| take(&mut self.bodies[*latch])).unwrap_or_default();
+        let steps =
+            self.layout.steps.get(&node).map(|latch| take(&mut self.bodies[*latch])).unwrap_or_default();
         out.push(Stmt::Loop(Box::new(Loop { steps, body, ..Loop::default() })));
         self.close_scope(out);
         Ok(())
@@ -178,7 +187,13 @@ impl<'a> Emitter<'a> {
         let (layout, targets) = (self.layout, &self.graph.nodes[node].targets);
         let labels: FxHashMap<_, _> = targets.iter().zip(labels).collect();
         let is_own = |to: usize| layout.rank[to] > layout.rank[node];
-        let next_case = |to: &usize| layout.falls_into.get(to).copied().filter(|_| is_own(*to) && matches!(layout.places[*to], Place::Inline | Place::Case));
+        let next_case = |to: &usize| {
+            layout
+                .falls_into
+                .get(to)
+                .copied()
+                .filter(|_| is_own(*to) && matches!(layout.places[*to], Place::Inline | Place::Case))
+        };
         // A case of a switch around this one is only somewhere to jump to.
         let mut chained = FxHashSet::default();
         for first in targets.iter().filter(|to| layout.places[**to] == Place::Inline) {
@@ -225,10 +240,14 @@ impl<'a> Emitter<'a> {
     /// Heads for `target`, and gives the statement that does so. With none, falling through gets there.
     fn go(&mut self, target: Target) -> Option<Stmt> {
         match target {
-            Target::Again(header) if self.scopes.iter().rev().find_map(|scope| scope.header) == Some(header) => {
+            Target::Again(header)
+                if self.scopes.iter().rev().find_map(|scope| scope.header) == Some(header) =>
+            {
                 Some(Stmt::Continue)
             }
-            Target::Follower(node) if self.scopes.last().is_none_or(|scope| scope.height <= self.slots[node]) => {
+            Target::Follower(node)
+                if self.scopes.last().is_none_or(|scope| scope.height <= self.slots[node]) =>
+            {
                 self.needs.guarded.extend(&self.waiting[self.slots[node] + 1..]);
                 None
             }
@@ -248,7 +267,8 @@ impl<'a> Emitter<'a> {
             if ways.is_empty() {
                 return out.extend(targets.first().map(|_| way));
             }
-            let taken = targets.into_iter().map(|(target, _)| self.flag(target)).reduce(|a, b| a.binary("||", b));
+            let taken =
+                targets.into_iter().map(|(target, _)| self.flag(target)).reduce(|a, b| a.binary("||", b));
             out.extend(taken.map(|taken| Stmt::If(taken, vec![way], Vec::new())));
         }
     }

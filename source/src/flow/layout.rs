@@ -190,7 +190,9 @@ impl Layout {
         for &case in followers.iter().filter(|case| targets.contains(case)) {
             let is_end = followers.last() == Some(&case)
                 && (trees[case].weight > HEAVY || targets.last() == Some(&case));
-            let others = predecessors[case].iter().filter(|from| **from != node && self.rank[**from] < self.rank[case]);
+            let others = predecessors[case]
+                .iter()
+                .filter(|from| **from != node && self.rank[**from] < self.rank[case]);
             let mut arms = others.map(|&from| {
                 let mut dominators = std::iter::successors(Some(from), |inner| Some(trees[*inner].parent));
                 dominators.find(|inner| trees[*inner].parent == node).expect("the switch dominates it")

@@ -51,7 +51,9 @@ impl Graph {
         let mut found = Vec::from_iter(entries.iter().copied().filter(|entry| *entry != header));
         let mut next = 0;
         while let Some(&node) = found.get(next) {
-            found.extend(self.nodes[node].targets.iter().filter(|to| members.contains(to) && seen.insert(**to)));
+            found.extend(
+                self.nodes[node].targets.iter().filter(|to| members.contains(to) && seen.insert(**to)),
+            );
             next += 1;
         }
         found
@@ -79,7 +81,8 @@ impl Graph {
         let header = self.add(Node { test, targets: entries.to_vec(), ..Node::default() });
         let numbers: FxHashMap<_, _> = entries.iter().zip(0..).collect();
         for (from, to) in edges {
-            let setter = self.add(Node::jump(vec![Stmt::Assign(choice.clone(), Expr::int(numbers[to]))], header));
+            let setter =
+                self.add(Node::jump(vec![Stmt::Assign(choice.clone(), Expr::int(numbers[to]))], header));
             self.redirect(*from, *to, setter);
         }
     }
@@ -101,10 +104,13 @@ impl Graph {
                     work.push((cycle, Some(header)));
                     continue;
                 }
-                let edges = entries.iter().flat_map(|&to| predecessors[to].iter().map(move |&from| (from, to)));
-                let parts = entries.iter().take(CANDIDATES).map(|header| self.before(*header, &entries, &members));
+                let edges =
+                    entries.iter().flat_map(|&to| predecessors[to].iter().map(move |&from| (from, to)));
+                let parts =
+                    entries.iter().take(CANDIDATES).map(|header| self.before(*header, &entries, &members));
                 let parts = parts.filter(|part| part.iter().all(|node| !self.nodes[*node].unique));
-                let costed = parts.map(|part| (part.iter().map(|node| self.nodes[*node].weight() + 1).sum(), part));
+                let costed =
+                    parts.map(|part| (part.iter().map(|node| self.nodes[*node].weight() + 1).sum(), part));
                 let count = self.nodes.len();
                 match costed.min().filter(|(cost, _): &(usize, _)| cost <= allowance) {
                     Some((cost, part)) => {

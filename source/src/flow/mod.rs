@@ -1,9 +1,11 @@
 //! Turns any control-flow graph into `if`, `switch`, loops, `break` and `continue`.
 //!
 //! The statements are no longer in SSA form, so a node can be copied freely, unless it is `unique`.
+//! `coalesce` removes copies, `thread` undoes clang's cleanups,
 //! `simplify` finds the conditions that were `&&`, `||` and `?:`, `loops` gives every loop one entry, `layout`
 //! decides where each node stands, `emit` writes the jumps, and `tidy` and `scopes` make the result read well.
 
+mod coalesce;
 mod emit;
 mod layout;
 mod loops;
@@ -11,6 +13,7 @@ mod scopes;
 mod simplify;
 #[cfg(test)]
 mod tests;
+mod thread;
 mod tidy;
 
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -107,7 +110,7 @@ impl Graph {
         predecessors
     }
 
-    fn redirect(&mut self, from: usize, old: usize, new: usize) {
+    pub fn redirect(&mut self, from: usize, old: usize, new: usize) {
         self.nodes[from].targets.iter_mut().filter(|to| **to == old).for_each(|to| *to = new);
     }
 
@@ -116,9 +119,12 @@ impl Graph {
         let count = self.nodes.len();
         let predecessors = self.predecessors();
         // Copying a node adds ways into its target, so the target waits for another call.
-        let picked = Vec::from_iter(self.nodes.iter().enumerate().map(|(place, node)| {
-            predecessors[place].len() > 1 && !node.unique && chosen(place, node)
-        }));
+        let picked = Vec::from_iter(
+            self.nodes
+                .iter()
+                .enumerate()
+                .map(|(place, node)| predecessors[place].len() > 1 && !node.unique && chosen(place, node)),
+        );
         for node in (0..count).filter(|node| picked[*node]) {
             for &from in predecessors[node][1..].iter().filter(|from| !picked[**from]) {
                 let copy = self.add(self.nodes[node].clone());
@@ -130,6 +136,7 @@ impl Graph {
 
     /// The body of a function whose first `params` variables need no declaration.
     pub fn structure(mut self, variables: &mut Vec<Variable>, params: usize) -> Result<Vec<Stmt>> {
+        self.thread(variables);
         self.simplify(variables);
         if self.unshare(|_, node| match &node.body[..] {
             [Stmt::Return(value)] => value.as_ref().is_none_or(|value| value.size() <= 3),
@@ -137,14 +144,18 @@ impl Graph {
         }) {
             self.simplify(variables);
         }
-        let mut allowance = 16 + self.order().iter().map(|node| self.nodes[*node].weight()).sum::<usize>() / 2;
+        let mut allowance =
+            16 + self.order().iter().map(|node| self.nodes[*node].weight()).sum::<usize>() / 2;
         let mut rounds = 0;
         let mut body = loop {
             let loops = self.find_loops(variables, &mut allowance);
             let layout = Layout::new(&self, loops);
             let needs = Emitter::rehearse(&self, &layout)?;
             let saves_flag = |place: usize, node: &Node| {
-                needs.is_guarded(place) && node.targets.len() < 2 && node.weight() <= SMALL && !layout.is_header(place)
+                needs.is_guarded(place)
+                    && node.targets.len() < 2
+                    && node.weight() <= SMALL
+                    && !layout.is_header(place)
             };
             rounds += 1;
             if rounds > 2 || !self.unshare(saves_flag) {

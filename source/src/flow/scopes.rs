@@ -29,7 +29,8 @@ struct Open {
 pub fn declare(body: Vec<Stmt>, variables: &[Variable], params: usize) -> Vec<Stmt> {
     let mut scopes = Scopes { lasts: vec![None; variables.len()], ..Scopes::default() };
     scopes.survey(&body);
-    let in_memory = (params..variables.len()).filter(|it| variables[*it].in_memory && scopes.lasts[*it].is_some());
+    let in_memory =
+        (params..variables.len()).filter(|it| variables[*it].in_memory && scopes.lasts[*it].is_some());
     let mut out = Vec::from_iter(in_memory.map(|variable| Stmt::Declare(variable, None)));
     for firsts in &mut scopes.firsts {
         firsts.retain(|variable| *variable >= params && !variables[*variable].in_memory);
@@ -45,7 +46,9 @@ impl Scopes {
         for stmt in stmts {
             let (number, mut firsts) = (self.firsts.len(), Vec::new());
             let mut note = |expr: &Expr| {
-                firsts.extend(expr.variable().filter(|variable| self.lasts[*variable].replace(number).is_none()))
+                firsts.extend(
+                    expr.variable().filter(|variable| self.lasts[*variable].replace(number).is_none()),
+                )
             };
             stmt.exprs().into_iter().for_each(|expr| expr.walk(&mut note));
             self.firsts.push(firsts);
@@ -62,7 +65,9 @@ impl Scopes {
             for variable in std::mem::take(&mut self.firsts[self.next_stmt]) {
                 let holds_all = |open: &Open| self.lasts[variable] < Some(open.end);
                 match stmt.assignment() {
-                    Some((set, value)) if set == variable && holds_all(&self.open[own]) && !value.mentions(set) => {
+                    Some((set, value))
+                        if set == variable && holds_all(&self.open[own]) && !value.mentions(set) =>
+                    {
                         stmt = Stmt::Declare(variable, Some(value.clone()))
                     }
                     _ => {
@@ -77,7 +82,9 @@ impl Scopes {
                 *inner = self.place(std::mem::take(inner), in_loop);
             }
             if let Stmt::Loop(it) = &mut stmt {
-                let is_stepped = |variable| it.steps.iter().any(|step| step.assignment().is_some_and(|(set, _)| set == variable));
+                let is_stepped = |variable| {
+                    it.steps.iter().any(|step| step.assignment().is_some_and(|(set, _)| set == variable))
+                };
                 it.start = out.pop_if(|before| {
                     let is_declared = matches!(before, Stmt::Declare(..));
                     before.assignment().is_some_and(|(variable, _)| {

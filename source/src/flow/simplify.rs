@@ -22,8 +22,9 @@ struct Simplifier<'a> {
 }
 
 impl Graph {
-    pub(super) fn simplify(&mut self, variables: &[Variable]) {
-        let mut reads = vec![0; variables.len()];
+    /// How often each variable is read.
+    pub(super) fn reads(&self, variables: usize) -> Vec<usize> {
+        let mut reads = vec![0; variables];
         for node in self.order().into_iter().map(|node| &self.nodes[node]) {
             let mut count = |expr: &Expr| expr.variable().into_iter().for_each(|read| reads[read] += 1);
             node.test.expr().into_iter().for_each(|test| test.walk(&mut count));
@@ -34,6 +35,11 @@ impl Graph {
                 }
             }
         }
+        reads
+    }
+
+    pub(super) fn simplify(&mut self, variables: &[Variable]) {
+        let mut reads = self.reads(variables.len());
         loop {
             let order = self.order();
             let (mut entries, mut rank) = (vec![0; self.nodes.len()], vec![0; self.nodes.len()]);
@@ -182,8 +188,11 @@ impl Simplifier<'_> {
         let Node { test: Test::Branch(first), targets, .. } = &self.nodes[node] else { return false };
         let found = [0, 1].into_iter().find_map(|side| {
             let (next, shared) = (targets[side], targets[1 - side]);
-            let Node { body, test: Test::Branch(second), targets, .. } = &self.nodes[next] else { return None };
-            let fits = self.owns(node, next) && body.is_empty() && first.size() + second.size() <= CONDITION_SIZE;
+            let Node { body, test: Test::Branch(second), targets, .. } = &self.nodes[next] else {
+                return None;
+            };
+            let fits =
+                self.owns(node, next) && body.is_empty() && first.size() + second.size() <= CONDITION_SIZE;
             let shared_side = targets.iter().position(|to| *to == shared).filter(|_| fits)?;
             let second = if shared_side == side { second.clone().negated() } else { second.clone() };
             Some((side, first.clone().binary(["&&", "||"][side], second), targets[1 - shared_side]))
@@ -199,16 +208,18 @@ impl Simplifier<'_> {
     /// Two arms that only set one variable become one assignment.
     fn choose(&mut self, node: usize) -> bool {
         let Node { test: Test::Branch(condition), targets, .. } = &self.nodes[node] else { return false };
-        let arm = |side: usize| match (&self.nodes[targets[side]].body[..], &self.nodes[targets[side]].targets[..]) {
-            ([Stmt::Assign(target, value)], &[next]) if self.owns(node, targets[side]) => {
-                let fits = match value.ty {
-                    Type::Bool => condition.size() + value.size() <= CONDITION_SIZE,
-                    _ => value.size() <= ARM_SIZE && !value.any(&|part| part.op == Op::Select),
-                };
-                (fits && target.variable().is_some()).then_some(((target, next), value.clone()))
-            }
-            _ => None,
-        };
+        let arm =
+            |side: usize| match (&self.nodes[targets[side]].body[..], &self.nodes[targets[side]].targets[..])
+            {
+                ([Stmt::Assign(target, value)], &[next]) if self.owns(node, targets[side]) => {
+                    let fits = match value.ty {
+                        Type::Bool => condition.size() + value.size() <= CONDITION_SIZE,
+                        _ => value.size() <= ARM_SIZE && !value.any(&|part| part.op == Op::Select),
+                    };
+                    (fits && target.variable().is_some()).then_some(((target, next), value.clone()))
+                }
+                _ => None,
+            };
         let (Some((end, then)), Some((other_end, otherwise))) = (arm(0), arm(1)) else { return false };
         if end != other_end {
             return false;

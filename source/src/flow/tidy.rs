@@ -102,7 +102,9 @@ fn continues(stmts: &[Stmt]) -> bool {
 /// The condition for going on, if all that `stmt` does is to break otherwise.
 fn test_of(stmt: Option<&Stmt>) -> Option<Expr> {
     match stmt? {
-        Stmt::If(stop, then, otherwise) if *then == [Stmt::Break] && otherwise.is_empty() => Some(stop.clone().negated()),
+        Stmt::If(stop, then, otherwise) if *then == [Stmt::Break] && otherwise.is_empty() => {
+            Some(stop.clone().negated())
+        }
         _ => None,
     }
 }
