@@ -49,7 +49,7 @@ fn the_webassembly_of_ssa_programs_is_checked_and_a_miscompile_is_a_finding() {
     let home = Home::new();
     home.ok("corpus generate ssa --ops 4 --defs 3 --uses 2 --filter interesting");
     assert_eq!(home.column("SELECT DISTINCT target FROM programs"), ["wasm32"]);
-    // The attributes are a lie, which has the code generator drop a call that the IR makes.
+    // The attributes are a lie, which has a pass drop a call that the program makes.
     home.write(
         "planted.ll",
         "declare { i32, i32 } @op_0_to_2()
@@ -61,9 +61,10 @@ fn the_webassembly_of_ssa_programs_is_checked_and_a_miscompile_is_a_finding() {
            ret void
          }",
     );
-    home.ok("run ssa planted.ll --target wasm32 --reward text-size --episodes 1 --length 1");
+    home.write("dce.txt", "dce");
+    home.ok("run ssa planted.ll --target wasm32 --reward text-size --policy list --sequences dce.txt");
     assert_eq!(home.number("SELECT count(*) FROM episodes WHERE status = 'ok' AND start_cost > 0"), 140);
     assert_eq!(home.sql("SELECT kind, program FROM findings"), [["wrong_output", "planted"]]);
-    let detail = home.eval("planted.ll --target wasm32 --observe text-size")["detail"].clone();
+    let detail = home.eval("planted.ll --target wasm32 --passes dce --observe text-size")["detail"].clone();
     assert_eq!(detail, "call 2 is nothing in the WebAssembly, and op_1_to_1[1001] in the IR");
 }
