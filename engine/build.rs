@@ -28,7 +28,7 @@ fn link_llvm() {
         .flag("-fno-exceptions")
         .flag("-fno-rtti")
         .flag(format!("-isystem{}", llvm_config(&["--includedir"])))
-        .files(["src/llvm/ir.cpp", "src/llvm/pipelines.cpp"])
+        .files(["src/llvm/ir.cpp", "src/llvm/pipelines.cpp", "src/llvm/utilities.cpp"])
         .compile("phasemill_bindings");
     println!("cargo::rustc-link-search=native={}", llvm_config(&["--libdir"]));
     let libraries =
@@ -55,7 +55,7 @@ fn build_runner() {
 }
 
 fn main() {
-    for path in ["src/llvm/ir.cpp", "src/llvm/pipelines.cpp", "runner"] {
+    for path in ["src/llvm/ir.cpp", "src/llvm/pipelines.cpp", "src/llvm/utilities.cpp", "runner"] {
         println!("cargo::rerun-if-changed={path}");
     }
     println!("cargo::rerun-if-env-changed=LLVM_SYS_221_PREFIX");

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..context import Bench
-from . import agents, export, faults, limits, rewards, scale, speed, storage, tune
+from . import agents, corpus, export, faults, limits, rewards, scale, speculation, speed, storage, tune
 
 
 class Row(NamedTuple):
@@ -23,12 +23,19 @@ ROWS = {
     "scale": Row(scale.scale, "the servers' share of the CPU, and the gain from a second worker"),
     "limits": Row(limits.limits, "memory, the start of a huge run, and a repeated run"),
     "storage": Row(storage.storage, "the database at ten million steps"),
+    "corpus": Row(corpus.corpus, "importing projects and many modules, and the `ssa` generator"),
     "export": Row(export.export, "datasets in each format"),
     "agents": Row(agents.agents, "an agent's steps, alone and in batches", needs_compilergym=True),
     "rewards": Row(rewards.rewards, "how well the costs rank states by their runtime"),
     "faults": Row(faults.faults, "rows and recovery through 200 faults"),
+    "mixes": Row(
+        speculation.mixes, "random mixes with the speculative actions (30 CPU-minutes)", only_by_name=True
+    ),
     "tune-ir": Row(tune.ir_count, "`tune` against -Oz in `ir-count` (40 CPU-minutes)", only_by_name=True),
     "tune-size": Row(tune.text_size, "`tune` against -Oz in `text-size` (40 CPU-minutes)", only_by_name=True),
     "tune-time": Row(tune.runtime, "`tune` against -O3 in `runtime` (40 CPU-minutes)", only_by_name=True),
+    "tune-guess": Row(
+        tune.speculative, "`tune` in `runtime` with the speculative space (40 CPU-minutes)", only_by_name=True
+    ),
     "tune-lua": Row(tune.lua, "Lua's size, built through the wrapper (6 CPU-minutes)", only_by_name=True),
 }

@@ -4,19 +4,16 @@ As in `storage`, a real run's rows are copied under new state ids, here as furth
 """
 
 import math
-import os
-import subprocess
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from ..cluster import Site
-from ..commands import BenchError, environment, progress
+from ..commands import progress
 from ..context import CORES, Bench
 from ..measure import RUN, measure
 from ..programs import MEDIUM
 from ..report import number, verdict
+from ..timed import Cost, timed
 from .storage import EPISODES, FLAGS, STEPS, TWIN
 
 LEAST_RATE = 200_000
@@ -49,41 +46,13 @@ FROM copies JOIN store.state USING (run) ORDER BY 3
 """
 
 
-@dataclass(frozen=True)
-class Cost:
-    steps: int
-    seconds: float
-    peak_mib: float
-
-    @property
-    def rate(self) -> float:
-        return self.steps / self.seconds
-
-
-def _timed(site: Site, steps: int, *arguments: str | Path) -> Cost:
-    """The memory is that of the largest of the command and its engines."""
-    progress(f"  {' '.join(map(str, arguments))}")
-    with tempfile.TemporaryFile("w+") as log:
-        began = time.monotonic()
-        command = subprocess.Popen(
-            [site.binary, *arguments], env=environment(site.settings), stdout=log, stderr=log
-        )
-        _, command.returncode, usage = os.wait4(command.pid, 0)
-        cost = Cost(steps, time.monotonic() - began, usage.ru_maxrss / 1024)
-        log.seek(0)
-        printed = log.read()
-    if command.returncode != 0 or f" {steps} steps" not in printed.replace(",", ""):
-        raise BenchError(f"`phasemill {arguments[0]}` did not handle {steps} steps:\n{printed[-2000:]}")
-    return cost
-
-
 def _line(what: str, cost: Cost, size: str = "") -> list[str]:
-    return [what, f"{cost.steps:,}", number(cost.rate), size, number(cost.peak_mib)]
+    return [what, f"{cost.count:,}", number(cost.rate), size, number(cost.peak_mib)]
 
 
 def _export(site: Site, run: str, steps: int, *options: str) -> tuple[Cost, list[str]]:
     with tempfile.TemporaryDirectory(prefix="phasemill-bench-") as folder:
-        cost = _timed(site, steps, "export", run, "-o", folder, *options)
+        cost = timed(site, steps, "export", run, "-o", folder, *options)
         size = sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
     return cost, _line(f"`{' '.join(options)}`", cost, number(size / steps))
 
@@ -111,8 +80,8 @@ def export(bench: Bench) -> None:
             _export(site, "few", few, "--ir"),
         ]
         with tempfile.TemporaryDirectory(prefix="phasemill-bench-") as folder:
-            _timed(site, real, "export", RUN, "-o", folder, "--programs")
-            imported = _timed(site, real, "import", folder, "--name=imported")
+            timed(site, real, "export", RUN, "-o", folder, "--programs")
+            imported = timed(site, real, "import", folder, "--name=imported")
 
     growth = large.peak_mib / small.peak_mib
     bench.report.paragraph(

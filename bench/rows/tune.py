@@ -6,7 +6,6 @@ Keep the others out of that, since the figures are of them.
 
 import json
 import shlex
-import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from typing import Any
 from ..cluster import Site
 from ..commands import BenchError, output, progress
 from ..context import CORES, Bench
+from ..crates import lua_sources
 from ..programs import bundled, zlib_example
 from ..report import verdict
 
@@ -27,57 +27,12 @@ ZLIB = ["enough", "example", "gun", "gzappend", "gzlog", "gznorm", "minigzip", "
 STB = ["stb_c_lexer", "stb_ds", "stb_dxt", "stb_perlin", "stb_sprintf", "stb_image_write"]
 LUA = ["lcode", "ldo", "lgc", "llex", "lstrlib", "ltable"]
 
-LUA_PACKAGE = """[package]
-name = "sources"
-version = "0.0.0"
-edition = "2024"
-[lib]
-path = "lib.rs"
-[dependencies]
-lua-src = "=551.1.1"
-[workspace]
-"""
-HOST = """#include <stdio.h>
-#include "lauxlib.h"
-#include "lualib.h"
-int main(int count, char **words) {
-    lua_State *lua = luaL_newstate();
-    luaL_openlibs(lua);
-    if (count == 2 && luaL_dofile(lua, words[1]) == LUA_OK) return 0;
-    puts(lua_tostring(lua, -1));
-    return 1;
-}
-"""
 MAKEFILE = """CFLAGS = -Oz
 lua: $(patsubst %.c,%.o,$(wildcard *.c))
 \t$(CC) $^ -lm -o $@
 test: lua
 \t./lua script.lua > actual.txt && cmp actual.txt expected.txt
 """
-SCRIPT = """local words, counts = {}, setmetatable({}, {__index = function() return 0 end})
-for i = 1, 20000 do words[i] = ("%x"):format(i * 2654435761 % 4093) end
-for word in table.concat(words, " "):gmatch("%w+") do counts[word] = counts[word] + 1 end
-table.sort(words, function(a, b) return counts[a] > counts[b] or counts[a] == counts[b] and a < b end)
-print(words[1], counts[words[1]], (words[#words]:rep(3, "-"):gsub("%d", "<%0>")):upper())
-local squares = coroutine.wrap(function() for i = 1, 4 do coroutine.yield(i / 3, i // 2, i << 3) end end)
-for _ = 1, 4 do print(squares()) end
-print(pcall(error, "raised", 0), select(2, load("return 1 +", "=text")))
-print(load(string.dump(function(x) return math.sqrt(x) .. utf8.char(955) end), "", "b")(49))
-print(string.unpack("<i4dz", string.pack("<i4dz", -7, 0.5, "end")))
-for i = 1, 50000 do words[i % 100 + 1] = {i, tostring(i)} end
-print(collectgarbage(), #words, words[1][2])
-"""
-
-
-def lua_sources(folder: Path) -> Path:
-    """A copy of Lua 5.4, from the crate that carries it."""
-    (folder / "Cargo.toml").write_text(LUA_PACKAGE)
-    (folder / "lib.rs").touch()
-    packages = json.loads(output("cargo", "metadata", "--format-version=1", cwd=folder))["packages"]
-    crate = next(
-        Path(package["manifest_path"]).parent for package in packages if package["name"] == "lua-src"
-    )
-    return Path(shutil.copytree(crate / "lua-5.4.9", folder / "lua"))
 
 
 def _tune(
@@ -112,8 +67,7 @@ def lua(bench: Bench) -> None:
         folder = lua_sources(Path(scratch))
         sources = sorted(folder.glob("l*.c"))
         sources = sources[: bench.scaled(len(sources))]
-        for name, text in ("host.c", HOST), ("Makefile", MAKEFILE), ("script.lua", SCRIPT):
-            (folder / name).write_text(text)
+        (folder / "Makefile").write_text(MAKEFILE)
         output("make", f"-j{CORES}", "CC=clang-22", cwd=folder)
         (folder / "expected.txt").write_text(output(folder / "lua", "script.lua", cwd=folder))
         stock = _code_bytes(folder / "lua")
@@ -122,8 +76,9 @@ def lua(bench: Bench) -> None:
         output("make", "-B", f"-j{CORES}", f"CC={shlex.quote(str(site.binary))} cc", "test", cwd=folder)
         ours = _code_bytes(folder / "lua")
     bench.report.paragraph(
-        f"Lua 5.4, built by a Makefile through the wrapper with {len(sources)} files tuned for {LUA_SECONDS} s"
-        f" each, has {ours:,} bytes of code, and {stock:,} with -Oz ({verdict('smaller', ours < stock)})."
+        f"Lua 5.4, built by a Makefile through the wrapper with {len(sources)} files tuned for"
+        f" {LUA_SECONDS} s each, has {ours:,} bytes of code, and {stock:,} with -Oz"
+        f" ({verdict('smaller', ours < stock)})."
         f" It runs its script alike. The check rejected {sum(line['rejected'] for line in winners)} winners."
     )
 
@@ -179,3 +134,9 @@ def _runnable() -> list[Path]:
 
 def runtime(bench: Bench) -> None:
     _beside_random(bench, "runtime", _runnable())
+
+
+def speculative(bench: Bench) -> None:
+    _compare(
+        bench, "runtime", _runnable(), {space: [f"--space={space}"] for space in ("llvm", "speculative")}
+    )

@@ -210,7 +210,7 @@ pub struct Measuring {
     /// What to measure [default: autophase, and profile when the reward runs the program]
     #[arg(long, value_delimiter = ',', value_name = "O,P", value_parser = named::<Observation>())]
     pub observe: Option<Vec<Observation>>,
-    /// The action space: optclang, compilergym, llvm or a TOML file
+    /// The action space: optclang, compilergym, llvm, speculative or a TOML file
     #[arg(long, default_value = "optclang")]
     pub space: String,
     /// Keep to the reference path, and read no cache

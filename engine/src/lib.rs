@@ -22,6 +22,7 @@ mod reference;
 mod sandbox;
 mod server;
 mod size;
+mod speculative;
 mod target;
 mod thread_locals;
 mod timing;

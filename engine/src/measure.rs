@@ -8,12 +8,11 @@ use phasemill_schema::config::Measure;
 use phasemill_schema::observation::{Measurements, Observation, Size, Timing};
 use phasemill_schema::program::Program;
 
-use crate::counted::{Counts, Executor};
+use crate::counted::{Counts, Runner, require_host};
 use crate::features::Features;
 use crate::llvm::{Module, Passes};
 use crate::reference::State;
 use crate::size::Sizer;
-use crate::target::Target;
 use crate::timing::Timer;
 use crate::wasm::Calls;
 use crate::watch::Watch;
@@ -49,6 +48,7 @@ pub fn with_features(
         instcount: measure.wants(Observation::Instcount).then(|| features.instcount()),
         profile: counts(Observation::Profile).map(|counts| counts.profile.clone()),
         function_profile: counts(Observation::FunctionProfile).map(|counts| counts.functions.clone()),
+        guards: counts(Observation::Guards).map(|counts| counts.guards),
         ..costs
     }
 }
@@ -59,7 +59,7 @@ pub struct Meter {
     pub measure: Measure,
     pub passes: Passes,
     sizer: Sizer,
-    executor: Option<Executor>,
+    pub runner: Runner,
     timer: Option<Timer>,
     /// What its WebAssembly has to do, if that can be checked.
     calls: Option<Calls>,
@@ -69,31 +69,26 @@ fn build(state: &State) -> Attempt {
     Attempt { stage: Stage::Build, state: state.id, action: 0 }
 }
 
-/// The fast path needs no such check: an episode that crashes there comes here.
-fn require_host(Measure { setup, .. }: &Measure) -> anyhow::Result<()> {
-    Target { cpu: &setup.cpu, features: setup.features.iter().map(String::as_str).collect() }.require_host()
-}
-
 impl Meter {
     pub fn new(program: Arc<Program>, measure: Measure, start: &State) -> anyhow::Result<Self> {
         let wasm = (start.architecture == Architecture::Wasm32).then(|| start.module()).transpose()?;
         Ok(Self {
+            runner: Runner::new(program.clone(), &measure),
             program,
             sizer: Sizer::new(measure.setup.level),
             measure,
             passes: Passes::new(start.architecture),
-            executor: None,
             timer: None,
             calls: wasm.as_ref().and_then(Calls::of),
         })
     }
 
     /// The state after the finish, if there is one.
-    pub fn finish(&self, watch: &Watch, state: &State) -> anyhow::Result<Option<State>> {
+    pub fn finish(&mut self, watch: &Watch, state: &State) -> anyhow::Result<Option<State>> {
         (0..).zip(&self.measure.finish).try_fold(None, |last: Option<State>, (number, action)| {
             let state = last.as_ref().unwrap_or(state);
             let attempt = Attempt { stage: Stage::Finish, state: state.id, action: number };
-            watch.attempt(attempt, || Ok(Some(state.apply(&self.passes, action)?)))
+            watch.attempt(attempt, || Ok(Some(state.apply(&self.passes, &mut self.runner, action)?)))
         })
     }
 
@@ -107,13 +102,7 @@ impl Meter {
         if !needs.iter().any(|need| self.measure.wants(*need)) {
             return Ok(None);
         }
-        let executor = match &mut self.executor {
-            Some(executor) => executor,
-            vacant => {
-                require_host(&self.measure)?;
-                vacant.insert(Executor::checked(&self.program, self.measure.limits)?)
-            }
-        };
+        let executor = self.runner.executor()?;
         watch.attempt(build(state), || executor.load(state.module()?))?;
         Ok(Some(executor.run(self.measure.is_by_function())?.counts))
     }
@@ -135,7 +124,7 @@ impl Meter {
         let timer = match &mut self.timer {
             Some(timer) => timer,
             vacant => {
-                require_host(&self.measure)?;
+                require_host(&self.measure.setup)?;
                 let start = Module::read(&self.program.module.bitcode)?;
                 vacant.insert(Timer::new(&self.program, &self.measure, start)?)
             }
@@ -165,7 +154,11 @@ impl Meter {
         counts: Option<Counts>,
     ) -> anyhow::Result<Measurements> {
         let counts = match counts {
-            None => self.counts(watch, state, &[Observation::Profile, Observation::FunctionProfile])?,
+            None => self.counts(
+                watch,
+                state,
+                &[Observation::Profile, Observation::FunctionProfile, Observation::Guards],
+            )?,
             known => known,
         };
         Ok(with_features(costs, &self.measure, &state.features, counts.as_ref()))

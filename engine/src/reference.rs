@@ -13,6 +13,7 @@ use phasemill_schema::outcome::{Failure, Patch, Status};
 use phasemill_schema::pipeline::{Form, Pass};
 use phasemill_schema::program::StartModule;
 
+use crate::counted::Runner;
 use crate::features::Features;
 use crate::functions::{is_local, is_patchable};
 use crate::identity::{Hasher, state_id};
@@ -78,9 +79,15 @@ impl State {
     }
 
     /// Runs one pass on the functions that `scope` admits.
-    fn once(&self, passes: &Passes, pass: &Pass, scope: &[&str]) -> Result<Self, Failure> {
+    fn once(
+        &self,
+        passes: &Passes,
+        runner: &mut Runner,
+        pass: &Pass,
+        scope: &[&str],
+    ) -> anyhow::Result<Self> {
         let module = self.module_with(if pass.reads_local_names() { Names::Discard } else { self.names })?;
-        transform::run(passes, &module, pass, scope)?;
+        transform::run(passes, runner, &module, pass, scope)?;
         let next = self.next(&module)?;
         if next.id == self.id || is_local(pass) || !pass.is_stock() {
             return Ok(next);
@@ -90,18 +97,24 @@ impl State {
     }
 
     /// Each pass in `forms` starts from bitcode, as a step does.
-    fn follow(&self, passes: &Passes, forms: &[Form], scope: &[&str]) -> Result<Self, Failure> {
+    fn follow(
+        &self,
+        passes: &Passes,
+        runner: &mut Runner,
+        forms: &[Form],
+        scope: &[&str],
+    ) -> anyhow::Result<Self> {
         let mut state = Cow::Borrowed(self);
         for form in forms {
             match form {
-                Form::Pass(pass) => state = Cow::Owned(state.once(passes, pass, scope)?),
+                Form::Pass(pass) => state = Cow::Owned(state.once(passes, runner, pass, scope)?),
                 Form::Only { function, body } => {
-                    state = Cow::Owned(state.follow(passes, body, &[scope, &[function]].concat())?)
+                    state = Cow::Owned(state.follow(passes, runner, body, &[scope, &[function]].concat())?)
                 }
                 // Once a round has changed nothing, no later one would.
                 Form::Repeat { rounds, body } | Form::Fixpoint { bound: rounds, body } => {
                     for _ in 0..*rounds {
-                        let next = state.follow(passes, body, scope)?;
+                        let next = state.follow(passes, runner, body, scope)?;
                         if next.id == state.id {
                             break;
                         }
@@ -113,8 +126,8 @@ impl State {
         Ok(state.into_owned())
     }
 
-    pub fn apply(&self, passes: &Passes, action: &Action) -> Result<Self, Failure> {
-        self.follow(passes, &forms(action)?, &[])
+    pub fn apply(&self, passes: &Passes, runner: &mut Runner, action: &Action) -> anyhow::Result<Self> {
+        self.follow(passes, runner, &forms(action)?, &[])
     }
 
     /// The patch that stands for any change that led to `next`.
@@ -125,16 +138,21 @@ impl State {
     }
 
     /// Applies a nondeterministic action, and gives the patches that [`Self::restore`] needs to repeat it.
-    pub fn apply_and_record(&self, passes: &Passes, action: &Action) -> Result<(Self, Vec<Patch>), Failure> {
+    pub fn apply_and_record(
+        &self,
+        passes: &Passes,
+        runner: &mut Runner,
+        action: &Action,
+    ) -> anyhow::Result<(Self, Vec<Patch>)> {
         let forms = forms(action)?;
         let ([Form::Pass(pass)], true) = (&forms[..], is_patchable(action)) else {
-            let next = self.follow(passes, &forms, &[])?;
+            let next = self.follow(passes, runner, &forms, &[])?;
             let patches = self.whole_patch(&next);
             return Ok((next, patches));
         };
         let module = self.module()?;
         let before: Vec<_> = module.definitions().map(Listing::of).collect();
-        transform::run(passes, &module, pass, &[])?;
+        transform::run(passes, runner, &module, pass, &[])?;
         let next = self.next(&module)?;
 
         let functions =

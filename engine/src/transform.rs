@@ -9,7 +9,9 @@ use phasemill_schema::outcome::{Failure, Status};
 use phasemill_schema::pipeline::{Form, Pass};
 
 use crate::constprop;
+use crate::counted::Runner;
 use crate::llvm::{Listing, Module, Passes, Value};
+use crate::speculative::Speculation;
 use crate::target::Target;
 
 const SETTABLE: [&str; 2] = ["optsize", "minsize"];
@@ -18,6 +20,7 @@ enum Transform<'a> {
     ConstProp,
     Attributes(Vec<&'a str>),
     Target(Target<'a>),
+    Speculative(Speculation),
     Llvm(String),
 }
 
@@ -31,12 +34,18 @@ impl<'a> Transform<'a> {
                 cpu: parameters.next().unwrap_or_default(),
                 features: parameters.collect(),
             }),
-            text => Self::Llvm(text),
+            text => Speculation::of(pass).map_or(Self::Llvm(text), Self::Speculative),
         }
     }
 }
 
-pub fn run(passes: &Passes, module: &Module, pass: &Pass, scope: &[&str]) -> Result<(), Failure> {
+pub fn run(
+    passes: &Passes,
+    runner: &mut Runner,
+    module: &Module,
+    pass: &Pass,
+    scope: &[&str],
+) -> anyhow::Result<()> {
     let admitted = |function: &Value| scope.iter().all(|name| function.name() == name.as_bytes());
     let functions = || module.definitions().filter(admitted);
     let ran = match Transform::of(pass) {
@@ -56,20 +65,21 @@ pub fn run(passes: &Passes, module: &Module, pass: &Pass, scope: &[&str]) -> Res
             functions().for_each(|function| target.apply(function));
             Ok(())
         }
+        Transform::Speculative(action) => return action.run(passes, runner, module, admitted),
         Transform::Llvm(text) if scope.is_empty() => passes.run_on_module(&text, module),
         Transform::Llvm(text) => functions().try_for_each(|function| {
             let fresh = Passes::new(module.architecture());
             fresh.run_on_function(fresh.function_pipeline(&format!("function({text})"))?, function)
         }),
     };
-    ran.map_err(|message| Failure::new(Status::PassCrash, message))
+    ran.map_err(|message| Failure::new(Status::PassCrash, message).into())
 }
 
 fn check_forms(passes: &Passes, forms: &[Form], scoped: bool) -> anyhow::Result<()> {
     for form in forms {
         match form.as_pass().map(Transform::of) {
             None => check_forms(passes, form.body(), scoped || matches!(form, Form::Only { .. }))?,
-            Some(Transform::ConstProp) => {}
+            Some(Transform::ConstProp | Transform::Speculative(_)) => {}
             Some(Transform::Attributes(names)) => {
                 ensure!(
                     names.iter().all(|name| SETTABLE.contains(name)),

@@ -117,7 +117,11 @@ impl Loader<'_> {
         {
             draft.obstacle = None;
             self.engine.trial(&mut program, draft, measure.limits, true).await?;
-            if let Some(reason) = program.standing.obstacle().filter(|_| measure.runs_program()) {
+            if let Some(reason) = program
+                .standing
+                .obstacle()
+                .filter(|_| measure.runs_program() || self.import.config.profiles())
+            {
                 bail!("it does not run here: {reason}");
             }
         }

@@ -7,7 +7,7 @@ use phasemill_schema::config::{Policy, RunConfig};
 use phasemill_schema::features::{AUTOPHASE, INSTCOUNT, PROFILE_LEN};
 use phasemill_schema::id::{CodeId, ProgramId, StateId};
 use phasemill_schema::job::Episode;
-use phasemill_schema::observation::{Measurements, Observation, Profile, Size, Timing};
+use phasemill_schema::observation::{Guards, Measurements, Observation, Profile, Size, Timing};
 use phasemill_schema::origin::{Mark, MarkKind};
 use phasemill_schema::outcome::{Failure, Patch, Trace};
 use phasemill_schema::program::{Draft, Expected, Inputs, MAX_PROGRAM_BYTES};
@@ -148,6 +148,10 @@ pub fn state(record: &Record, config: &RunConfig, program: &RunProgram) -> anyho
             Observation::FunctionCycles => {
                 let cycles = pairs(record, "function_cycles_names", "function_cycles")?;
                 measured.function_cycles = Some(cycles.into_iter().collect());
+            }
+            Observation::Guards => {
+                let [executed, failed] = ["guards_executed", "guards_failed"].map(|name| record.get(name));
+                measured.guards = Some(Guards { executed: executed?, failed: failed? });
             }
             Observation::Ir => measured.ir = Some(record.get("ir")?),
             // A state that could not be rebuilt has no probe.

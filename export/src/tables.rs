@@ -177,6 +177,10 @@ impl<'a> Rows<'a> {
                 "function_cycles_names" => cycles.map(|cycles| List(cycles.keys().map(String::as_str))),
                 "function_cycles" => cycles.map(|cycles| List(cycles.values().copied())),
             },
+            Observation::Guards => row! {
+                "guards_executed" => measured.guards.map(|guards| guards.executed),
+                "guards_failed" => measured.guards.map(|guards| guards.failed),
+            },
             Observation::Ir => row! { "ir" => measured.ir.as_deref() },
             Observation::Probe => row! {
                 "probe_actions" => probe.map(|probe| List(probe.iter().map(|(action, _)| *action))),

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 
 use crate::config::MAX_LENGTH;
-use crate::pipeline::{self, Form, Pass, SyntaxError};
+use crate::pipeline::{self, Form, MAX_ROUNDS, Pass, SyntaxError};
 
 /// The pipeline text of our own constant propagation, which LLVM no longer has.
 pub const CONSTPROP: &str = "phasemill-constprop<v1>";
@@ -18,11 +18,25 @@ pub const TARGETING: &str = "phasemill-target";
 
 /// Each space's name, version and table. A version changes whenever its table does. A name that is in several
 /// tables has one pipeline.
-const TABLES: [(&str, u32, &str); 3] = [
+const TABLES: [(&str, u32, &str); 4] = [
     ("optclang", 1, include_str!("../spaces/optclang.tsv")),
     ("compilergym", 1, include_str!("../spaces/compilergym.tsv")),
     ("llvm", 1, include_str!("../spaces/llvm.tsv")),
+    (
+        "speculative",
+        1,
+        concat!(include_str!("../spaces/llvm.tsv"), include_str!("../spaces/speculative.tsv")),
+    ),
 ];
+
+/// The name of the whole speculative loop, its rounds where none are stated, and the actions that it leaves out
+/// where none are chosen.
+pub const SPECULATE: &str = "speculate";
+const SPECULATE_ROUNDS: u16 = 2;
+const NOT_SPECULATED: [&str; 3] = ["inline-med", "inline-max", "cleanup"];
+
+/// Our own passes that run the program.
+const PROFILED: [&str; 2] = ["phasemill-prune-cold", "phasemill-specialize-value"];
 
 /// LLVM's passes that can give two results for one input.
 const NONDETERMINISTIC: [&str; 1] = ["gvn-sink"];
@@ -47,7 +61,7 @@ const UNFAITHFUL: [&str; 8] = [
 /// see none.
 const NAMING: [&str; 4] = ["partial-inliner", "loop-extract", "extract-blocks", "iroutliner"];
 
-static SPACES: LazyLock<[Space; 3]> = LazyLock::new(|| {
+static SPACES: LazyLock<[Space; 4]> = LazyLock::new(|| {
     TABLES.map(|(name, version, table)| {
         let rows =
             csv::ReaderBuilder::new().delimiter(b'\t').from_reader(table.as_bytes()).into_deserialize();
@@ -143,6 +157,10 @@ impl Action {
         }
     }
 
+    pub fn needs_profile(&self) -> bool {
+        PROFILED.iter().any(|pass| self.pipeline.contains(pass))
+    }
+
     /// Text that means this action in any bundled space, as one step or several.
     pub fn portable(&self) -> String {
         let bundled = SPACES[0].pipeline(&self.name);
@@ -183,6 +201,10 @@ pub enum ActionError {
     UnknownAction { name: String, nearest: String },
     #[error("a pipeline has at most {MAX_LENGTH} steps")]
     TooLong,
+    #[error(
+        "`{SPECULATE}` takes a number of rounds from 1 to {MAX_ROUNDS}, as in `{SPECULATE}<3>(prune-cold,prune)`"
+    )]
+    Rounds,
     #[error(transparent)]
     Syntax(#[from] SyntaxError),
 }
@@ -219,8 +241,20 @@ impl Space {
         self.vocabulary().find(|action| action.name == name)
     }
 
+    /// What `speculate<rounds>(actions)` stands for.
+    fn speculate(pass: &Pass) -> Result<Vec<Form>, ActionError> {
+        let rounds = pass.parameters.as_deref().map_or(Ok(SPECULATE_ROUNDS), str::parse);
+        let rounds =
+            rounds.ok().filter(|rounds| (1..=MAX_ROUNDS).contains(rounds)).ok_or(ActionError::Rounds)?;
+        let [.., llvm, speculative] = &*SPACES;
+        let names = speculative.actions[llvm.actions.len()..].iter().map(|action| &*action.name);
+        let usual = || pipeline::print(names.filter(|name| !NOT_SPECULATED.contains(name)));
+        let round = pass.nested.as_ref().map_or_else(usual, pipeline::print) + ",cleanup";
+        Ok(pipeline::parse(&format!("repeat({rounds},{round}),phasemill-drop-fallbacks<v1>,{round}"))?)
+    }
+
     /// Replaces the names of actions by their pipelines, and adds those actions to `named`.
-    fn resolve<'a>(&'a self, forms: &[Form], named: &mut Vec<&'a Action>) -> Result<Vec<Form>, SyntaxError> {
+    fn resolve<'a>(&'a self, forms: &[Form], named: &mut Vec<&'a Action>) -> Result<Vec<Form>, ActionError> {
         let mut resolved = Vec::new();
         for form in forms {
             let body = self.resolve(form.body(), named)?;
@@ -229,6 +263,13 @@ impl Space {
                     Some(action) => {
                         resolved.extend(action.forms()?);
                         named.push(action);
+                    }
+                    None if pass.name == SPECULATE => {
+                        resolved.extend(self.resolve(&Self::speculate(pass)?, named)?);
+                        // Loops within loops would double the text at each level.
+                        if named.len() > MAX_LENGTH.into() {
+                            return Err(ActionError::TooLong);
+                        }
                     }
                     None => resolved.push(Form::Pass(pass.clone().working(""))),
                 },
@@ -287,6 +328,7 @@ mod tests {
             ),
             ("compilergym", 124, [("adce", 1), ("instcombine", 53), ("mem2reg", 103), ("mergereturn", 123)]),
             ("llvm", 143, [("adce", 0), ("gvn", 21), ("licm", 99), ("lto<Oz>", 142)]),
+            ("speculative", 158, [("adce", 0), ("lto<Oz>", 142), ("prune-cold", 143), ("cleanup", 157)]),
         ] {
             let space = Space::named(space).unwrap();
             assert_eq!(space.actions.len(), length);
@@ -328,6 +370,21 @@ mod tests {
             ]
         );
         assert!(pipelines("").is_empty());
+    }
+
+    #[test]
+    fn the_speculative_loop_has_its_rounds_and_one_more() {
+        let written = |text| pipelines(text).join(",");
+        assert_eq!(
+            written("speculate<3>(prune-true,gvn)"),
+            written("repeat(3,prune-true,gvn,cleanup) phasemill-drop-fallbacks<v1> prune-true gvn cleanup")
+        );
+        let usual = written("speculate");
+        assert!(usual.starts_with("repeat(2,") && usual.contains(&written("inline-small")), "{usual}");
+        assert!(!usual.contains(&written("inline-med")) && !usual.contains(&written("inline-max")));
+        let space = Space::named("llvm").unwrap();
+        assert!(matches!(space.pipeline("speculate<0>"), Err(ActionError::Rounds)));
+        assert!(space.pipeline(&("speculate(".repeat(30) + "dce" + &")".repeat(30))).is_err());
     }
 
     #[test]

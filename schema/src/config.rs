@@ -159,6 +159,11 @@ impl RunConfig {
         self.search.as_ref().filter(|search| !matches!(search, Search::List(_)))
     }
 
+    /// Whether an action may need a program's profile. It has then to be known whether the program can run.
+    pub fn profiles(&self) -> bool {
+        self.measure.profiles(&self.space.actions)
+    }
+
     pub fn tuning(&self) -> Option<&Tuning> {
         if let Some(Search::Tune(tuning)) = &self.search { Some(tuning) } else { None }
     }
@@ -212,6 +217,11 @@ impl Measure {
     /// Whether each state has to be put together as a module to be measured.
     pub fn needs_whole_modules(&self) -> bool {
         !self.finish.is_empty() || self.wants(Observation::Runtime) || self.wants(Observation::Ir)
+    }
+
+    /// Whether one of `actions`, or of its own, goes by a program's profile.
+    pub fn profiles(&self, actions: &[Action]) -> bool {
+        actions.iter().chain(&self.setup.before).chain(&self.finish).any(Action::needs_profile)
     }
 
     /// Whether a run's counts are needed for each function.

@@ -38,6 +38,7 @@ pub enum Observation {
     FunctionCycles,
     Probe,
     Ir,
+    Guards,
 }
 
 impl Observation {
@@ -55,6 +56,7 @@ impl Observation {
                 | Self::Profile
                 | Self::FunctionProfile
                 | Self::FunctionCycles
+                | Self::Guards
         )
     }
 }
@@ -65,6 +67,13 @@ pub struct Size {
     pub text: u64,
     pub data: u64,
     pub bss: u64,
+}
+
+/// How often a run reached a guard of the speculative actions, and how often it then left the optimistic version.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guards {
+    pub executed: u64,
+    pub failed: u64,
 }
 
 /// The counters of a profile that are not zero, by rising index. [`crate::features`] names them.
@@ -111,6 +120,7 @@ pub struct Measurements {
     pub function_cycles: Option<BTreeMap<String, u64>>,
     pub probe: Option<Probe>,
     pub ir: Option<String>,
+    pub guards: Option<Guards>,
 }
 
 impl Measurements {

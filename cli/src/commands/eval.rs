@@ -75,6 +75,7 @@ fn observed(space: &Space, observation: Observation, measured: &Measurements) ->
             .map(|(function, counters)| (function, profile(counters)))
             .collect(),
         Observation::FunctionCycles => json!(measured.function_cycles),
+        Observation::Guards => json!(measured.guards),
         Observation::Ir => json!(measured.ir),
         Observation::Probe => {
             let changes = measured.probe.iter().flatten();
@@ -185,7 +186,8 @@ pub async fn eval(args: EvalArgs, site: &mut Site) -> anyhow::Result<()> {
     let cannot = || format!("cannot import {}", source.place);
     let mut draft = source.prepare(&args.measuring.build.options()?).await.with_context(cannot)?.draft;
     let mut program = engine.load(&mut draft, &toolchain(), &measure.limits).await.with_context(cannot)?;
-    if measure.runs_program() {
+    let probes = measure.wants(Observation::Probe) && measure.profiles(&space.actions);
+    if measure.runs_program() || measure.profiles(&actions) || probes {
         engine.trial(&mut program, draft, measure.limits, true).await?;
         require_runnable(&measure, [(&*source.name, program.standing.obstacle())].into_iter())?;
     }

@@ -71,6 +71,7 @@ impl Launch<'_> {
             reuse: config.measure.reuse,
             patient: config.measure.runs_program()
                 || config.tuning().is_some()
+                || config.profiles()
                 || self.selection.needs_trials(),
             adding: None,
         };

@@ -41,6 +41,7 @@ fn agree(config: &RunConfig, observation: Observation, one: &Measurements, other
             let certain = |(action, _): &&(u16, _)| config.space.actions[usize::from(*action)].deterministic;
             one.probe.iter().flatten().filter(certain).eq(other.probe.iter().flatten().filter(certain))
         }
+        Observation::Guards => one.guards == other.guards,
         Observation::FunctionCycles => one.function_cycles == other.function_cycles,
         // One state has several texts, since its id ignores the order of declarations and of uses.
         Observation::Ir => true,

@@ -45,6 +45,7 @@ mod sandbox;
 mod servers;
 mod size;
 mod spaces;
+mod speculative;
 mod static_features;
 mod targets;
 mod threads;

@@ -37,9 +37,10 @@ fn sizes_are_those_of_llc_and_a_run_gives_what_the_reference_path_does() {
         let code = sections.lines().filter(|line| line.starts_with(".text") || line.starts_with("CODE"));
         let code: u64 =
             code.map(|line| line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()).sum();
-        // WebAssembly's section also has the number of functions, and the length of each.
-        let (size, slack) = (measured["text_size"].as_u64().unwrap(), if target == "wasm32" { 5 } else { 0 });
-        assert!((code - slack..=code).contains(&size), "{target}: {size} and {code}");
+        // WebAssembly's section also has the number of functions, and the length of each of the three.
+        let (size, framing) =
+            (measured["text_size"].as_u64().unwrap(), if target == "wasm32" { 6 } else { 0 });
+        assert_eq!(size + framing, code, "{target}");
         assert!(measured["data_size"].as_u64().unwrap() >= 16 && measured["bss_size"] == 400, "{measured}");
         sizes.push(size);
 

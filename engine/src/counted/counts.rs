@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 
 use phasemill_schema::features::{KINDS, PROFILE_LEN, total_counter};
-use phasemill_schema::observation::Profile;
+use phasemill_schema::observation::{Guards, Profile};
 
-use super::plan::{CYCLES, Plan, Totals};
+use super::plan::{CYCLES, FAILED_GUARDS, GUARDS, Plan, Totals};
 
 #[derive(Clone, PartialEq)]
 pub struct Counts {
     pub executed: u64,
     pub cycles: u64,
+    pub guards: Guards,
     pub profile: Profile,
     /// The functions that ran. Empty unless asked for.
     pub functions: Vec<(String, Profile)>,
@@ -54,6 +55,7 @@ impl Counts {
         Self {
             executed: executed(&profile),
             cycles: totals[CYCLES].div_ceil(100),
+            guards: Guards { executed: totals[GUARDS], failed: totals[FAILED_GUARDS] },
             profile,
             functions,
             function_cycles,

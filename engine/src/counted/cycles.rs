@@ -108,8 +108,8 @@ fn of_call(listing: &Listing, inst: &Inst) -> Charge {
         (
             _,
             Some(
-                b"lifetime" | b"assume" | b"expect" | b"experimental" | b"invariant" | b"is" | b"objectsize"
-                | b"threadlocal",
+                b"lifetime" | b"sideeffect" | b"assume" | b"expect" | b"experimental" | b"invariant" | b"is"
+                | b"objectsize" | b"threadlocal",
             ),
         ) => Charge::Free,
         (_, Some(b"sqrt")) => Charge::FloatDivide,

@@ -49,6 +49,22 @@ pub struct Solver {
     derived: Vec<[u32; 2]>,
 }
 
+/// How often a run took each way through a function.
+pub struct Jumps {
+    graph: Graph,
+    counts: Vec<u64>,
+}
+
+impl Jumps {
+    pub fn calls(&self) -> u64 {
+        self.counts[0]
+    }
+
+    pub fn taken(&self, from: usize, to: usize) -> u64 {
+        self.graph.jump(from, to).map_or(0, |edge| self.counts[edge])
+    }
+}
+
 fn may_not_return(listing: &Listing, inst: &Inst) -> bool {
     let intrinsic = listing.callee(inst).is_some_and(Value::is_intrinsic);
     // Nothing may stand between a musttail call and its return.
@@ -102,6 +118,11 @@ impl Graph {
             }));
         }
         graph
+    }
+
+    /// `counts` are those that its solver gives.
+    pub fn with_counts(self, counts: Vec<u64>) -> Jumps {
+        Jumps { graph: self, counts }
     }
 
     /// The edge from one block to another.

@@ -8,6 +8,7 @@ mod counts;
 mod cycles;
 mod graph;
 mod plan;
+mod runner;
 mod symbols;
 
 use std::collections::hash_map::Entry;
@@ -17,11 +18,14 @@ use std::ops::Range;
 use anyhow::Context;
 use compiler::Compiler;
 pub use counts::Counts;
+use graph::Graph;
+pub use graph::Jumps;
 use phasemill_schema::config::Limits;
 use phasemill_schema::id::digest;
 use phasemill_schema::outcome::{Failure, Status};
 use phasemill_schema::program::Program;
 use plan::Plan;
+pub use runner::{Runner, require_host};
 use rustc_hash::FxHashMap;
 pub use symbols::Symbols;
 
@@ -31,7 +35,7 @@ use crate::launcher::{Launcher, is_cxx};
 use crate::llvm::{Counters, Listing, Module, Value};
 use crate::sandbox::{Outcome, layout};
 
-const COUNTERS: &CStr = c"phasemill.counters";
+pub const COUNTERS: &CStr = c"phasemill.counters";
 
 pub struct Executor {
     pub launcher: Launcher,
@@ -209,12 +213,12 @@ impl Executor {
         self.launcher.linker.fullness() > 0.5
     }
 
-    /// Starts an empty image, in which only the stubs of `module` are defined.
-    fn begin(&mut self, module: &Module) -> anyhow::Result<Symbols> {
+    /// Starts an empty image, in which only the stubs of `module` are defined. The first counters are its `own`.
+    fn begin(&mut self, module: &Module, own: usize) -> anyhow::Result<Symbols> {
         self.launcher.begin(module)?;
         self.unwinds =
             is_cxx(module) || module.definitions().any(|function| function.personality().is_some());
-        self.counters_used = 1;
+        self.counters_used = own.max(1);
         self.functions.clear();
         self.runs.clear();
         let symbols = Symbols::new(module, &mut self.launcher)?;
@@ -239,7 +243,11 @@ impl Executor {
 
     /// Builds `module` as the program to run, in place of any earlier one.
     pub fn load(&mut self, module: Module) -> anyhow::Result<()> {
-        let symbols = self.begin(&module)?;
+        self.load_with_counters(module, 0)
+    }
+
+    fn load_with_counters(&mut self, module: Module, own: usize) -> anyhow::Result<()> {
+        let symbols = self.begin(&module, own)?;
         let (mut apart, mut in_place, mut emptied) = (Vec::new(), Vec::new(), Vec::new());
         let mut listing = Listing::default();
         for (place, function) in module.definitions().enumerate() {
@@ -287,6 +295,26 @@ impl Executor {
         let bodies: Vec<_> = self.functions.iter().map(|function| function.code.as_ref()).collect();
         let (outcome, counters) = launch(&mut self.launcher, &self.functions, &bodies)?;
         Ok(Run { outcome, counts: tally(&self.functions, &bodies, &counters, by_function) })
+    }
+
+    /// Builds and runs a module that keeps counts of its own in the first `own` of [`COUNTERS`], and returns those.
+    pub fn run_with_counters(&mut self, module: Module, own: usize) -> anyhow::Result<Vec<u64>> {
+        self.load_with_counters(module, own)?;
+        self.launcher.linker.sandbox.counters()[..own].fill(0);
+        self.run(false)?;
+        Ok(self.launcher.linker.sandbox.counters()[..own].to_vec())
+    }
+
+    /// The place of the definition that a pointer of the loaded program stands for.
+    pub fn function_at(&self, address: u64) -> Option<usize> {
+        self.functions.iter().position(|function| function.stub == Some(address as usize))
+    }
+
+    /// The way that the last run took through a loaded definition, of which `listing` shows a copy.
+    pub fn jumps(&mut self, place: usize, listing: &Listing) -> Option<Jumps> {
+        let code = self.functions[place].code.as_ref()?;
+        let counters = &self.launcher.linker.sandbox.counters()[code.first_counter..];
+        Some(Graph::of(listing, &[]).with_counts(code.plan.solver.solve(counters)))
     }
 
     /// What the loaded program does with the body that `choose` gives for a definition in place of its own.

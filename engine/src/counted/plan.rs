@@ -8,11 +8,16 @@ use phasemill_schema::features::{Flow, PROFILE_LEN, flow_counter, pair_counter, 
 use super::cycles::{self, Charge};
 use super::graph::{Graph, Solver, Way};
 use crate::llvm::{Class, Counters, Inst, Linkage, Listing, Opcode, Value};
+use crate::speculative::Guards;
 
 /// Hundredths of a cycle are summed in the element after the profile's.
 pub const CYCLES: usize = PROFILE_LEN;
 
-pub type Totals = [u64; PROFILE_LEN + 1];
+/// The guards that were reached, and those that failed, follow it.
+pub const GUARDS: usize = CYCLES + 1;
+pub const FAILED_GUARDS: usize = CYCLES + 2;
+
+pub type Totals = [u64; FAILED_GUARDS + 1];
 
 const CONDITIONAL_BRANCH: u8 = 61;
 const INTRINSIC: u8 = 62;
@@ -26,7 +31,7 @@ struct Term {
 }
 
 pub struct Plan {
-    solver: Solver,
+    pub solver: Solver,
     terms: Vec<Term>,
     /// While it is being made: for each total, the place of its latest term, which the next may join.
     latest: Vec<u32>,
@@ -115,7 +120,7 @@ impl Plan {
         let mut plan = Self {
             solver: graph.solver(),
             terms: Vec::new(),
-            latest: vec![0; CYCLES + 1],
+            latest: vec![0; FAILED_GUARDS + 1],
             sized_calls: 0,
             forks: Vec::new(),
         };
@@ -206,7 +211,7 @@ impl Plan {
     }
 
     fn add_jumps(&mut self, listing: &Listing, graph: &Graph) {
-        let back = back_edges(listing, graph);
+        let (back, guards) = (back_edges(listing, graph), Guards::of(listing));
         // For each block: how many blocks it follows, how many it leads to, and whether it heads a loop.
         let mut blocks = vec![(0, 0, false); listing.blocks().len()];
         let jumps = graph.edges.iter().enumerate().filter_map(|(index, edge)| match edge.way {
@@ -239,6 +244,10 @@ impl Plan {
             ];
             flows.into_iter().flatten().for_each(|flow| self.add(index, flow_counter(flow), 1));
             self.add(index, CYCLES as u16, u64::from(back[index]) * Charge::BackEdge.price());
+            if guards.is_guard(from) {
+                self.add(index, GUARDS as u16, 1);
+                self.add(index, FAILED_GUARDS as u16, guards.exit(to).is_some().into());
+            }
             if terminator.opcode == Opcode::Br
                 && blocks[from].1 == 2
                 && graph.edges[index - 1].from == graph.edges[index].from

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 
+use llvm_sys::LLVMIntPredicate::LLVMIntEQ;
 use llvm_sys::core::*;
 use llvm_sys::prelude::{LLVMBuilderRef, LLVMContextRef, LLVMValueRef};
 
@@ -36,6 +37,17 @@ impl Module {
             let ty = llvm!(LLVMFunctionType(result.raw(), types.as_mut_ptr(), types.len() as u32, 0));
             Value::new(llvm!(LLVMAddFunction(self.raw(), name.as_ptr(), ty)))
         })
+    }
+
+    /// One of LLVM's own functions, for the `types` that its name leaves open.
+    pub fn intrinsic(&self, name: &str, types: &[Type]) -> Value {
+        let id = llvm!(LLVMLookupIntrinsicID(name.as_ptr().cast(), name.len()));
+        Value::new(llvm!(LLVMGetIntrinsicDeclaration(
+            self.raw(),
+            id,
+            types.as_ptr().cast_mut().cast(),
+            types.len()
+        )))
     }
 
     /// A new variable that holds `text` and a NUL.
@@ -73,6 +85,57 @@ impl Builder {
     pub fn call(&self, function: Value, arguments: &[Value]) -> Value {
         let (ty, count) = (function.value_type().raw(), arguments.len() as u32);
         Value::new(llvm!(LLVMBuildCall2(self.0, ty, function.raw(), raw(arguments), count, UNNAMED)))
+    }
+
+    pub fn at_end(&self, block: Value) -> &Self {
+        llvm!(LLVMPositionBuilderAtEnd(self.0, block.raw_block()));
+        self
+    }
+
+    /// An instruction like `inst`, with other operands.
+    pub fn copy(&self, inst: Value, operands: &[Value]) -> Value {
+        let copy = Value::new(llvm!(LLVMInstructionClone(inst.raw())));
+        operands.iter().enumerate().for_each(|(index, operand)| copy.set_operand(index, *operand));
+        llvm!(LLVMInsertIntoBuilder(self.0, copy.raw()));
+        copy
+    }
+
+    pub fn jump(&self, to: Value) -> Value {
+        Value::new(llvm!(LLVMBuildBr(self.0, to.raw_block())))
+    }
+
+    pub fn branch(&self, condition: Value, yes: Value, no: Value) -> Value {
+        Value::new(llvm!(LLVMBuildCondBr(self.0, condition.raw(), yes.raw_block(), no.raw_block())))
+    }
+
+    pub fn freeze(&self, value: Value) -> Value {
+        Value::new(llvm!(LLVMBuildFreeze(self.0, value.raw(), UNNAMED)))
+    }
+
+    pub fn equal(&self, one: Value, other: Value) -> Value {
+        Value::new(llvm!(LLVMBuildICmp(self.0, LLVMIntEQ, one.raw(), other.raw(), UNNAMED)))
+    }
+
+    pub fn select(&self, condition: Value, yes: Value, no: Value) -> Value {
+        Value::new(llvm!(LLVMBuildSelect(self.0, condition.raw(), yes.raw(), no.raw(), UNNAMED)))
+    }
+
+    pub fn add(&self, one: Value, other: Value) -> Value {
+        Value::new(llvm!(LLVMBuildAdd(self.0, one.raw(), other.raw(), UNNAMED)))
+    }
+
+    /// An unsigned integer or a pointer, as an integer of type `ty`.
+    pub fn widen(&self, value: Value, ty: Type) -> Value {
+        let opcode = llvm!(LLVMGetCastOpcode(value.raw(), 0, ty.raw(), 0));
+        Value::new(llvm!(LLVMBuildCast(self.0, opcode, value.raw(), ty.raw(), UNNAMED)))
+    }
+
+    pub fn load(&self, ty: Type, address: Value) -> Value {
+        Value::new(llvm!(LLVMBuildLoad2(self.0, ty.raw(), address.raw(), UNNAMED)))
+    }
+
+    pub fn store(&self, value: Value, address: Value) {
+        llvm!(LLVMBuildStore(self.0, value.raw(), address.raw()));
     }
 }
 

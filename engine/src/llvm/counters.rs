@@ -6,7 +6,7 @@ use llvm_sys::core::*;
 use llvm_sys::prelude::LLVMTypeRef;
 
 use super::builder::{Builder, UNNAMED};
-use super::{Module, Value, ffi};
+use super::{Module, Type, Value, ffi};
 
 pub struct Counters {
     builder: Builder,
@@ -43,12 +43,8 @@ impl Counters {
 
     /// Adds the integer `amount`, or else one, to the counter at `address` just before `inst`.
     pub fn add_before(&self, inst: Value, address: Value, amount: Option<Value>) {
-        let (builder, word) = (self.builder.before(inst).0, self.word);
-        let amount = match amount {
-            Some(amount) => llvm!(LLVMBuildIntCast2(builder, amount.raw(), word, 0, UNNAMED)),
-            None => llvm!(LLVMConstInt(word, 1, 0)),
-        };
-        let old = llvm!(LLVMBuildLoad2(builder, word, address.raw(), UNNAMED));
-        llvm!(LLVMBuildStore(builder, LLVMBuildAdd(builder, old, amount, UNNAMED), address.raw()));
+        let (builder, word) = (self.builder.before(inst), Type::new(self.word));
+        let amount = amount.map_or_else(|| word.constant(1), |amount| builder.widen(amount, word));
+        builder.store(builder.add(builder.load(word, address), amount), address);
     }
 }

@@ -127,6 +127,7 @@ unsafe extern "C" {
     pub fn pm_library_knows(library: Opaque, name: *const u8, length: usize) -> bool;
     pub fn pm_fold(library: Opaque, inst: Value) -> Option<Value>;
     pub fn pm_is_dead(library: Opaque, inst: Value) -> bool;
+    pub fn pm_may_inline(passes: Opaque, call: Value, callee: Value) -> bool;
     pub fn pm_emitter_new(machine: LLVMTargetMachineRef) -> Opaque;
     pub fn pm_emitter_free(emitter: Opaque);
     pub fn pm_emit(emitter: Opaque, module: LLVMModuleRef, length: &mut usize) -> *const c_char;

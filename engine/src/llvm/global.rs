@@ -10,7 +10,7 @@ use llvm_sys::{LLVMAttributeFunctionIndex, LLVMUnnamedAddr, LLVMVisibility};
 
 use super::{Attributes, Class, Linkage, Metadata, Type, Value, ffi};
 
-fn attribute_kind(name: &str) -> u32 {
+pub(super) fn attribute_kind(name: &str) -> u32 {
     llvm!(LLVMGetEnumAttributeKindForName(name.as_ptr().cast(), name.len()))
 }
 

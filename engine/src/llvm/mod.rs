@@ -19,6 +19,7 @@ mod abridge;
 mod body;
 mod builder;
 mod counters;
+mod edit;
 mod emit;
 mod ffi;
 mod global;
@@ -31,6 +32,7 @@ pub mod processor;
 mod types;
 mod value;
 
+pub use builder::Builder;
 pub use counters::Counters;
 pub use emit::{Emitter, Level};
 pub use kinds::{Class, Opcode};

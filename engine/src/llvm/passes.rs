@@ -78,6 +78,11 @@ impl Passes {
         take_error()
     }
 
+    /// Whether attributes, targets and the callee's body allow `call` to be inlined.
+    pub fn may_inline(&self, call: Value, callee: Value) -> bool {
+        llvm!(ffi::pm_may_inline(self.raw, call, callee))
+    }
+
     /// Lends out what LLVM knows of the C library, as seen from `function`.
     pub fn with_library<T>(&self, function: Value, work: impl FnOnce(&Library) -> T) -> T {
         let result = work(&Library(llvm!(ffi::pm_library(self.raw, function))));

@@ -2,7 +2,9 @@
 
 #include <llvm-c/Core.h>
 #include <llvm/Analysis/ConstantFolding.h>
+#include <llvm/Analysis/InlineCost.h>
 #include <llvm/Analysis/TargetLibraryInfo.h>
+#include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
@@ -107,6 +109,14 @@ Constant *pm_fold(TargetLibraryInfo *library, Instruction *inst) {
 }
 
 bool pm_is_dead(TargetLibraryInfo *library, Instruction *inst) { return isInstructionTriviallyDead(inst, library); }
+
+bool pm_may_inline(Passes *passes, CallBase *call, Function *callee) {
+  auto library = [&](Function &function) -> const TargetLibraryInfo & { return *pm_library(passes, &function); };
+  auto &target = passes->functions.getResult<TargetIRAnalysis>(*callee);
+  auto decision = getAttributeBasedInliningDecision(*call, callee, target, library);
+  passes->functions.clear();
+  return decision.value_or(isInlineViable(*callee)).isSuccess();
+}
 
 Emitter *pm_emitter_new(TargetMachine *machine) {
   auto *emitter = new Emitter;

@@ -37,6 +37,10 @@ impl Type {
         self.kind() == Kind::LLVMFunctionTypeKind
     }
 
+    pub fn is_token(self) -> bool {
+        self.kind() == Kind::LLVMTokenTypeKind
+    }
+
     pub fn is_vector(self) -> bool {
         matches!(self.kind(), Kind::LLVMVectorTypeKind | Kind::LLVMScalableVectorTypeKind)
     }

@@ -15,7 +15,17 @@ from .runs import Run
 Slots = NDArray[np.intp]
 
 COSTS = ("ir-count", "text-size", "executed", "est-cycles", "runtime")
-NAMES = (*COSTS, "autophase", "instcount", "profile", "function-profile", "function-cycles", "probe", "ir")
+NAMES = (
+    *COSTS,
+    "autophase",
+    "instcount",
+    "profile",
+    "function-profile",
+    "function-cycles",
+    "probe",
+    "ir",
+    "guards",
+)
 _LARGEST = np.iinfo(np.int64).max - 1
 
 
@@ -53,6 +63,11 @@ class _Numbers(Observed):
 
     def batch(self, slots: Slots) -> NDArray[np.int64]:
         return self._values[slots]
+
+
+class _Pair(_Numbers):
+    def store(self, slots: Slots, values: Sequence[list[int]]) -> None:
+        self._values[slots] = values
 
 
 class _Cost(_Numbers):
@@ -169,6 +184,8 @@ def observed(name: str, count: int, client: Client, run: Run) -> Observed:
             return _FunctionCycles(count)
         case "probe":
             return Probe(count, run.actions)
+        case "guards":
+            return _Pair(count, _counts(2), "ARRAY[guards_executed, guards_failed]")
         case "ir":
             return Plain(count, _Text(), "ir")
         case _:

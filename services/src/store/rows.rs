@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use phasemill_schema::id::{CodeId, StateId};
-use phasemill_schema::observation::{Measurements, Probe, Profile, Size, Timing};
+use phasemill_schema::observation::{Guards, Measurements, Probe, Profile, Size, Timing};
 use phasemill_schema::outcome::{Failure, Patch, Trace};
 use sqlx::types::{Json, Uuid};
 
@@ -55,6 +55,8 @@ pub struct StateRow {
     pub code: Option<Uuid>,
     function_cycles: Option<Json<BTreeMap<String, u64>>>,
     ir: Option<String>,
+    guards_executed: Option<i64>,
+    guards_failed: Option<i64>,
 }
 
 #[derive(sqlx::Type, sqlx::FromRow)]
@@ -239,6 +241,8 @@ impl StateRow {
             code: measured.runtime.as_ref().map(|timing| Uuid::from_u128(timing.code.0)),
             function_cycles: measured.function_cycles.clone().map(Json),
             ir: measured.ir.clone(),
+            guards_executed: signed(measured.guards.map(|guards| guards.executed)),
+            guards_failed: signed(measured.guards.map(|guards| guards.failed)),
         }
     }
 
@@ -246,6 +250,7 @@ impl StateRow {
         let unsigned = |number: Option<i64>| number.map(|number| number as u64);
         let vector = |packed: Vec<u8>| unpack(&packed).into_iter().map(|count| count as u32).collect();
         let size = |text| Some(Size { text, data: unsigned(self.data_size)?, bss: unsigned(self.bss_size)? });
+        let guards = unsigned(self.guards_executed).zip(unsigned(self.guards_failed));
         let profiles = self.function_profiles.iter().flatten().map(|packed| unpack_profile(packed));
         Measurements {
             ir_count: self.ir_count as u64,
@@ -260,6 +265,7 @@ impl StateRow {
             probe: self.probe.as_deref().map(unpack_probe),
             function_cycles: self.function_cycles.map(|cycles| cycles.0),
             ir: self.ir,
+            guards: guards.map(|(executed, failed)| Guards { executed, failed }),
         }
     }
 
@@ -319,6 +325,7 @@ mod tests {
             function_profile: Some(vec![("main".to_owned(), profile)]),
             probe: Some(vec![(0, Some(0)), (1, Some(-300)), (8, None), (33, Some(64))]),
             function_cycles: Some([("main".to_owned(), 5)].into()),
+            guards: Some(Guards { executed: 7, failed: 2 }),
             ir: Some("text".to_owned()),
         };
         let row = StateRow::new(Place { run: RunKey(1), position: 0 }, StateId(9), (0, 0), &measured);

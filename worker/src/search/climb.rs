@@ -29,7 +29,7 @@ const FOR_SIZE: &str = "simplifycfg-late iroutliner gvn-hoist instcombine-full j
     scc-oz-module-inliner early-cse-memssa simplifycfg-eager simplifycfg-sink sroa default<Oz> default<Os> \
     default<O1> lto<Oz> function-simplification<Oz> instcombine reg2mem licm sink mergereturn nary-reassociate \
     break-crit-edges loop-rotate lower-switch flatten-cfg drop-unnecessary-assumes";
-const FOR_SPEED: &str = "default<O3> lto<O3> loop-unroll-runtime gvn licm loop-unswitch irce \
+const FOR_SPEED: &str = "prune-cold specialize-value hoist-guards inline-max default<O3> lto<O3> loop-unroll-runtime gvn licm loop-unswitch irce \
     dfa-jump-threading jump-threading simplifycfg-eager gvn-hoist slp-vectorizer instcombine sroa inline \
     function-simplification<O3> loop-versioning-licm loop-reduce sink early-cse-memssa module-inline";
 

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use phasemill_schema::action::Action;
 use phasemill_schema::config::{Measure, RunConfig};
+use phasemill_schema::engine::ReplayStep;
 use phasemill_schema::id::StateId;
 use phasemill_schema::job::{Episode, Stride};
 use phasemill_schema::observation::Observation;
-use phasemill_schema::outcome::{Failure, Report};
+use phasemill_schema::outcome::{Failure, Patch, Report};
 use phasemill_schema::program::Program;
 use phasemill_schema::search::Tried;
 
@@ -132,10 +134,37 @@ impl<'a> Lab<'a> {
         cost: Observation,
     ) -> anyhow::Result<Option<Reached>> {
         let (episode, measure) = (Episode::from_start(0, actions.to_vec()), self.measure([cost]));
+        let steps = actions.iter().map(|action| &self.config.space.actions[usize::from(*action)]);
+        if !Arc::ptr_eq(input, &self.program) && steps.clone().any(Action::needs_profile) {
+            return self
+                .transplant(engine, input, steps.cloned().map(ReplayStep::Apply).collect(), cost)
+                .await;
+        }
         let report = engine.evaluate_end(input, &self.config.space.actions, &measure, &episode).await?;
         if Arc::ptr_eq(input, &self.program) {
             return Ok(self.note(&report, &episode, cost));
         }
+        Ok(self.read(&report, &episode, cost).ok())
+    }
+
+    /// Measures on `input` the code that `steps` make of the program itself. Steps that were taken on `input`
+    /// would go by its own profile, and so never show a guess that fails.
+    async fn transplant(
+        &mut self,
+        engine: &mut Engine,
+        input: &Arc<Program>,
+        steps: Vec<ReplayStep>,
+        cost: Observation,
+    ) -> anyhow::Result<Option<Reached>> {
+        let Ok(built) = engine.replay(&self.program, steps, self.measure([]), None).await? else {
+            return Ok(None);
+        };
+        let patches = vec![Patch { function: None, bytes: built.module.bitcode }];
+        let past = vec![Stride { action: 0, state: built.module.state, patches }];
+        let (episode, stand_in) =
+            (Episode { past, ..Episode::from_start(0, Vec::new()) }, Action::llvm("verify"));
+        let actions = [Action { deterministic: false, ..stand_in }];
+        let report = engine.evaluate_end(input, &actions, &self.measure([cost]), &episode).await?;
         Ok(self.read(&report, &episode, cost).ok())
     }
 }

@@ -65,7 +65,7 @@ pub struct Args {
     /// How many of the most useful winners are tried on the other programs; a test program's never is
     #[arg(long, help_heading = "Search", default_value_t = 8, value_name = "K", value_parser = value_parser!(u16).range(..=1000))]
     share: u16,
-    /// The action space: optclang, compilergym, llvm or a TOML file
+    /// The action space: optclang, compilergym, llvm, speculative or a TOML file
     #[arg(long, help_heading = "Search", default_value = "llvm")]
     space: String,
     /// Actions that are never picked

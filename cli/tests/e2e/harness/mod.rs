@@ -26,8 +26,7 @@ pub use servers::{Database, Servers};
 const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Every observation, as `--observe` takes them.
-pub const EVERYTHING: &str =
-    "ir-count,text-size,executed,est-cycles,autophase,instcount,profile,function-profile,function-cycles";
+pub const EVERYTHING: &str = "ir-count,text-size,executed,est-cycles,autophase,instcount,profile,function-profile,function-cycles,guards";
 
 /// Polls for what gives no other sign of having happened.
 #[track_caller]
