@@ -23,6 +23,7 @@ mod sandbox;
 mod server;
 mod size;
 mod source;
+mod speculative;
 mod target;
 mod thread_locals;
 mod timing;

@@ -20,6 +20,7 @@ mod body;
 mod builder;
 mod copy;
 mod counters;
+mod edit;
 mod emit;
 mod ffi;
 mod global;
@@ -32,6 +33,7 @@ pub mod processor;
 mod types;
 mod value;
 
+pub use builder::Builder;
 pub use counters::Counters;
 pub use emit::{Emitter, Level};
 pub use kinds::{Class, Opcode};
