@@ -64,6 +64,8 @@ pub enum UserCommand {
         #[command(flatten)]
         emit: Emit,
     },
+    /// Show what a stored step did to the source
+    Diff(crate::commands::diff::Args),
     /// Run SQL: CSV when piped, a table on a terminal
     Sql {
         /// The query, or - to read it from standard input
@@ -169,6 +171,9 @@ pub struct EvalArgs {
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
+    /// Print what each step does to the source, or to the text that --emit names
+    #[arg(long, conflicts_with_all = ["json", "command", "output"])]
+    pub diff: bool,
     #[command(flatten)]
     pub emit: Emit,
     #[command(flatten)]

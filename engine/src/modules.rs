@@ -16,7 +16,6 @@ use phasemill_schema::job::{Episode, Stride};
 use phasemill_schema::observation::{Measurements, Observation};
 use phasemill_schema::outcome::{Failure, Patch, Report, Status, Trace};
 use phasemill_schema::program::Program;
-use phasemill_source::Dialect;
 use rustc_hash::FxHashMap;
 
 use crate::llvm::Names;
@@ -175,8 +174,7 @@ impl Modules {
             Format::Bc => Ok(state.bitcode.clone()),
             Format::Ll => Ok(state.module()?.text()),
             Format::Obj => self.meter.object(watch, &state),
-            Format::C => source::write(watch, &self.start, &state, Dialect::C),
-            Format::OpenCl => source::write(watch, &self.start, &state, Dialect::OpenCl),
+            Format::C | Format::OpenCl | Format::Source => source::write(watch, &self.start, &state, format),
         });
         let emitted = emitted.transpose()?.map(Into::into);
         Ok(Replayed {

@@ -4,8 +4,8 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use phasemill_schema::config::{Measure, RunConfig};
-use phasemill_schema::engine::{Format, ReplayStep};
+use phasemill_schema::config::RunConfig;
+use phasemill_schema::engine::ReplayStep;
 use phasemill_schema::id::StateId;
 use phasemill_schema::program::Program;
 use phasemill_schema::search::Tuned;
@@ -13,48 +13,48 @@ use phasemill_services::store::RunProgram;
 use phasemill_worker::Engine;
 
 use crate::cell::{List, Row, row};
+use crate::ir::{Builder, Ir};
+use crate::manifest::Options;
 
-/// The IR that `actions` lead to, which has to be the state `id`.
+/// The state that `actions` lead to, which has to be `id`.
 async fn rebuild(
     engine: &mut Engine,
-    config: &RunConfig,
-    program: &Arc<Program>,
+    builder: &Builder<'_>,
     actions: &[u16],
     id: StateId,
-) -> anyhow::Result<String> {
-    let steps = ReplayStep::along(&config.space.actions, actions, &[]);
-    let measure = Measure::plain([], config.measure.limits);
-    let replayed = engine.replay(program, steps, measure, Some(Format::Ll)).await??;
-    let actual = replayed.module.state;
+) -> anyhow::Result<Ir> {
+    let steps = ReplayStep::along(&builder.config.space.actions, actions, &[]);
+    let built = builder.build(engine, &builder.program, steps).await?;
+    let actual = built.module.state;
     ensure!(
         actual == id,
         "rebuilding gave the state {actual} and not {id}; `phasemill show {id}` records that"
     );
-    Ok(String::from_utf8(replayed.emitted.unwrap_or_default().into_vec())?)
+    Ok(built)
 }
 
-/// The IR of the start state, and of the winner if there is one.
+/// The start state, and the winner if there is one.
 pub async fn before_and_after(
     engine: &mut Engine,
-    config: &RunConfig,
+    (config, options): (&RunConfig, &Options),
     program: Program,
     tuned: &Tuned,
-) -> anyhow::Result<(String, Option<String>)> {
-    let program = Arc::new(program);
-    let before = rebuild(engine, config, &program, &[], program.module.state).await?;
+) -> anyhow::Result<(Ir, Option<Ir>)> {
+    let builder = Builder { config, options, program: Arc::new(program) };
+    let before = rebuild(engine, &builder, &[], builder.program.module.state).await?;
     let Some((state, _)) = tuned.best else { return Ok((before, None)) };
-    let after = rebuild(engine, config, &program, &tuned.actions, state).await.context("its winner")?;
+    let after = rebuild(engine, &builder, &tuned.actions, state).await.context("its winner")?;
     Ok((before, Some(after)))
 }
 
 pub fn row<'a>(
-    config: &'a RunConfig,
+    (config, options): (&'a RunConfig, &Options),
     (program, origin): (&'a RunProgram, u128),
     tuned: &'a Tuned,
-    (before, after): &'a (String, Option<String>),
+    (before, after): &'a (Ir, Option<Ir>),
 ) -> Row<'a> {
     let actions = tuned.actions.iter().map(|number| &config.space.actions[usize::from(*number)]);
-    row! {
+    let mut row = row! {
         "program" => &*program.name,
         "program_id" => program.id,
         "origin" => origin,
@@ -66,9 +66,14 @@ pub fn row<'a>(
         "checked" => tuned.best.is_some() && tuned.unchecked.is_none(),
         "state_before" => program.start_state,
         "state_after" => tuned.best.map(|(state, _)| state),
-        "ir_before" => &**before,
-        "ir_after" => after.as_deref(),
+        "ir_before" => before.text.as_deref().unwrap_or_default(),
+        "ir_after" => after.as_ref().and_then(|after| after.text.as_deref()),
+    };
+    if options.source {
+        let after = after.as_ref().and_then(|after| after.source.as_deref());
+        row.extend(row! { "source_before" => before.source.as_deref(), "source_after" => after });
     }
+    row
 }
 
 /// What the dataset's card says of the table.

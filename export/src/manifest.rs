@@ -35,12 +35,21 @@ pub struct Options {
     /// What a step's observation is made of. An export chooses, if it is empty.
     pub observation: BTreeSet<Observation>,
     pub ir: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub source: bool,
     pub programs: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub best: bool,
     pub failure_reward: Option<f64>,
     pub split: Shares,
     pub split_by: Grouping,
+}
+
+impl Options {
+    /// Whether each step's states have to be built again.
+    pub fn rebuilds(&self) -> bool {
+        self.ir || self.source
+    }
 }
 
 #[derive(Serialize, Deserialize)]

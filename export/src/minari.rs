@@ -12,7 +12,7 @@ use phasemill_services::store::RunEpisode;
 use serde_json::json;
 
 use crate::cell::{List, Row, row};
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, Options};
 use crate::parquet::{Layout, Writer};
 use crate::split::Split;
 use crate::tables::{Rows, Step, Stop, status};
@@ -55,7 +55,13 @@ impl Minari {
     }
 
     /// `last` is the step that led here, and `next` the one that is taken from here.
-    fn row<'a>(&self, start: Stop<'a>, last: Option<&Step<'a>>, next: Option<&Step>) -> Row<'a> {
+    fn row<'a>(
+        &self,
+        options: &Options,
+        start: Stop<'a>,
+        last: Option<&Step<'a>>,
+        next: Option<&Step>,
+    ) -> Row<'a> {
         let stop = last.map_or(Some(start), |last| last.after);
         let mut row = row! {
             "observations" => List(self.observation(stop)),
@@ -68,8 +74,11 @@ impl Minari {
             "infos.cost" => stop.and_then(|stop| stop.cost).map_or(f64::NAN, |cost| cost as f64),
         };
         row.extend(stop.map_or(row! { "infos.state" => "" }, |stop| row! { "infos.state" => stop.id }));
-        if start.ir.is_some() {
-            row.extend(row! { "infos.ir" => stop.and_then(|stop| stop.ir).unwrap_or_default() });
+        if options.ir {
+            row.extend(row! { "infos.ir" => stop.and_then(Stop::ir).unwrap_or_default() });
+        }
+        if options.source {
+            row.extend(row! { "infos.source" => stop.and_then(Stop::source).unwrap_or_default() });
         }
         row
     }
@@ -87,13 +96,13 @@ impl Minari {
         let folder = self.data(split).join(id.to_string());
         fs::create_dir_all(&folder)?;
 
-        let first = self.row(start, None, steps.first());
-        let is_wide = rows.options.ir || rows.options.observation.contains(&Observation::Profile);
+        let first = self.row(rows.options, start, None, steps.first());
+        let is_wide = rows.options.rebuilds() || rows.options.observation.contains(&Observation::Profile);
         let layout = self.layout.take().map_or_else(|| Layout::of(&first, is_wide), Ok)?;
         let mut writer = Writer::create(&folder.join("part-0.parquet"), self.layout.insert(layout))?;
         writer.write(&first)?;
         for (taken, step) in (1..).zip(steps) {
-            writer.write(&self.row(start, Some(step), steps.get(taken)))?;
+            writer.write(&self.row(rows.options, start, Some(step), steps.get(taken)))?;
         }
         writer.close()?;
 

@@ -18,7 +18,7 @@ use crate::split::Split;
 use crate::tables::Table;
 
 /// These follow from the rest, and are too large to read for nothing.
-const UNREAD: [&str; 2] = ["ir_before", "ir_after"];
+const UNREAD: [&str; 4] = ["ir_before", "ir_after", "source_before", "source_after"];
 
 /// What a column can be read as. No number in a table is negative, but for a change in size.
 pub trait FromField: Sized {

@@ -40,7 +40,17 @@ pub struct Stop<'a> {
     pub id: StateId,
     pub cost: Option<i64>,
     pub seen: Option<&'a Seen>,
-    pub ir: Option<&'a str>,
+    pub rebuilt: Option<&'a Ir>,
+}
+
+impl<'a> Stop<'a> {
+    pub fn ir(self) -> Option<&'a str> {
+        self.rebuilt?.text.as_deref()
+    }
+
+    pub fn source(self) -> Option<&'a str> {
+        self.rebuilt?.source.as_deref()
+    }
 }
 
 pub struct Step<'a> {
@@ -224,7 +234,7 @@ impl<'a> Rows<'a> {
         let stop = |place: usize, id, cost: Option<i64>| {
             let seen = observed.get(id);
             ensure!(seen.is_some() || cost.is_none(), "the state {id} is missing");
-            Ok(Stop { id, cost, seen, ir: ir.get(place).map(|ir| &*ir.text) })
+            Ok(Stop { id, cost, seen, rebuilt: ir.get(place).map(|ir| &**ir) })
         };
         let mut last = Some(stop(0, start_state, start_cost)?);
         let steps = episode.actions.iter().enumerate().map(|(taken, &action)| {
@@ -277,8 +287,13 @@ impl<'a> Rows<'a> {
             "cost_before" => before.cost,
             "cost_after" => after.and_then(|after| after.cost),
         };
-        if before.ir.is_some() {
-            row.extend(row! { "ir_before" => before.ir, "ir_after" => after.and_then(|after| after.ir) });
+        if self.options.ir {
+            row.extend(row! { "ir_before" => before.ir(), "ir_after" => after.and_then(Stop::ir) });
+        }
+        if self.options.source {
+            row.extend(
+                row! { "source_before" => before.source(), "source_after" => after.and_then(Stop::source) },
+            );
         }
         row
     }

@@ -165,7 +165,7 @@ impl Walk<'_> {
             let Some(tuned) = self.reader.tuned(program.position).await? else { continue };
             let (content, _) = self.reader.content(program.id).await?;
             rebuilds.push(async move {
-                let ir = best::before_and_after(engine, config, content, &tuned).await;
+                let ir = best::before_and_after(engine, (config, options), content, &tuned).await;
                 anyhow::Ok((program, tuned, ir.with_context(|| format!("exporting {}", program.name))?))
             });
         }
@@ -177,7 +177,11 @@ impl Walk<'_> {
             tally.episodes += u64::from(tuned.best.is_some());
             tally.steps += tuned.actions.len() as u64;
             if let Sink::Tables(shards) = self.sink {
-                shards.write(Table::Best, split, &best::row(config, (program, origin), &tuned, &ir))?;
+                shards.write(
+                    Table::Best,
+                    split,
+                    &best::row((config, options), (program, origin), &tuned, &ir),
+                )?;
             }
         }
         Ok(())
@@ -194,7 +198,7 @@ impl Walk<'_> {
         let split = options.split.split(origin);
         self.tallies[split as usize].programs += 1;
 
-        let content = match options.programs || options.ir {
+        let content = match options.programs || options.rebuilds() {
             true => Some(self.reader.content(program.id).await?),
             false => None,
         };
@@ -206,9 +210,9 @@ impl Walk<'_> {
             }
             shards.write(Table::Programs, split, &row)?;
         }
-        let rebuilder = match content.filter(|_| options.ir) {
+        let rebuilder = match content.filter(|_| options.rebuilds()) {
             Some((content, _)) => {
-                Some(Rebuilder::new(self.store, config, (program, content.module), engines).await?)
+                Some(Rebuilder::new(self.store, (config, options), (program, content), engines).await?)
             }
             None => None,
         };
@@ -250,8 +254,14 @@ impl<'a> Export<'a> {
         }
         options.observation = observed::choose(&options.observation, &config, options.format)?;
         let (theirs, ours) = (&run.toolchain, store.toolchain().to_string());
-        let option = if options.best { "--best" } else { "--ir" };
-        let needs_ours = options.ir || options.best;
+        let option = if options.best {
+            "--best"
+        } else if options.ir {
+            "--ir"
+        } else {
+            "--source"
+        };
+        let needs_ours = options.rebuilds() || options.best;
         ensure!(!needs_ours || *theirs == ours, "{option} needs the run's {theirs}, and this is {ours}");
         Ok(Self { store, run, config, options, readers })
     }

@@ -93,6 +93,11 @@ pub enum ReplayStep {
 }
 
 impl ReplayStep {
+    /// Goes straight to a state that an earlier replay of the same program gave.
+    pub fn to(state: &StartModule) -> Self {
+        Self::Restore(vec![Patch { function: None, bytes: state.bitcode.clone() }])
+    }
+
     /// The steps that repeat `history` exactly, given the patches of its trace.
     pub fn along(actions: &[Action], history: &[u16], patches: &[(u16, Patch)]) -> Vec<Self> {
         let steps = (1..).zip(history).map(|(step, number)| match &actions[usize::from(*number)] {
@@ -121,11 +126,12 @@ pub enum Format {
     Obj,
     C,
     OpenCl,
+    /// Whichever of those two suits the program's target.
+    Source,
 }
 
 impl Format {
-    /// The source that a program for `architecture` can be written as.
-    pub fn source(architecture: Architecture) -> Self {
-        if architecture == Architecture::Spir64 { Self::OpenCl } else { Self::C }
+    pub fn is_binary(self) -> bool {
+        matches!(self, Self::Bc | Self::Obj)
     }
 }

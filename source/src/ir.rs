@@ -1,6 +1,7 @@
 //! The input: a verified LLVM module as plain data. Globals, structs, blocks and instructions are known by
 //! their places in their lists.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -286,6 +287,17 @@ impl Value {
 
     pub fn data(&self) -> Option<&Data> {
         if let Self::Constant(constant) = self { Some(&constant.data) } else { None }
+    }
+
+    /// Adds the globals that it is made of.
+    pub fn globals(&self, found: &mut BTreeSet<usize>) {
+        match (self, self.data()) {
+            (Self::Global(global), _) => _ = found.insert(*global),
+            (_, Some(Data::Items(parts) | Data::Computed(Inst { args: parts, .. }))) => {
+                parts.iter().for_each(|part| part.globals(found))
+            }
+            _ => {}
+        }
     }
 
     /// Of a constant integer, with its sign extended.

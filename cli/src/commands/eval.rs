@@ -15,11 +15,12 @@ use phasemill_schema::observation::{Measurements, Observation, Profile};
 use phasemill_schema::outcome::Failure;
 use phasemill_schema::pipeline;
 use phasemill_schema::program::Program;
+use phasemill_services::store::{Recipe, Store};
 use phasemill_worker::Engine;
 use serde_json::{Map, Value, json};
 
 use super::config::{self, Version};
-use super::require_runnable;
+use super::{diff, require_runnable};
 use crate::args::{Emit, EvalArgs};
 use crate::output::{print_bytes, print_line};
 use crate::pipelines;
@@ -44,9 +45,8 @@ impl Emit {
             }
         });
         let format = self.emit.or(suggested);
-        let garbles = format.is_some_and(|format| matches!(format, Format::Bc | Format::Obj))
-            && self.file().is_none()
-            && std::io::stdout().is_terminal();
+        let garbles =
+            format.is_some_and(Format::is_binary) && self.file().is_none() && std::io::stdout().is_terminal();
         ensure!(!garbles, "that format is binary; name a file with -o");
         Ok(format)
     }
@@ -202,6 +202,19 @@ pub async fn eval(args: EvalArgs, site: &mut Site) -> anyhow::Result<()> {
         program = Arc::new(Program { module, ..Program::clone(&program) });
     }
 
+    if args.diff {
+        let shown = diff::of_actions(
+            &program,
+            &actions,
+            format.unwrap_or(Format::Source),
+            measure.limits,
+            &mut engine,
+        )
+        .await;
+        engine.stop().await;
+        return shown;
+    }
+
     let steps = actions.iter().cloned().map(ReplayStep::Apply).collect();
     let mut result = engine.replay(&program, steps, measure.clone(), format).await?;
     if let Ok(Replayed { module, measurements: Ok(measured), .. }) = &mut result
@@ -244,22 +257,34 @@ pub async fn eval(args: EvalArgs, site: &mut Site) -> anyhow::Result<()> {
     }
 }
 
-pub async fn show(state: StateId, emit: Emit, site: &mut Site) -> anyhow::Result<()> {
-    let format = emit.format()?.unwrap_or(Format::Ll);
-    let store = site.store().await?;
-    let recipe = store.recipe(state).await?;
-    let (mut engine, program) = (Engine::default(), Arc::new(store.program(recipe.program).await?));
-    let replayed = engine
-        .replay(&program, recipe.steps.clone(), Measure::plain([], recipe.limits), Some(format))
-        .await?;
-    engine.stop().await;
+/// The state that `recipe` leads to, which has to be `state`.
+pub(super) async fn rebuild(
+    store: &Store,
+    engine: &mut Engine,
+    program: &Arc<Program>,
+    recipe: &Recipe,
+    state: StateId,
+    format: Format,
+) -> anyhow::Result<Vec<u8>> {
+    let replayed =
+        engine.replay(program, recipe.steps.clone(), Measure::plain([], recipe.limits), Some(format)).await?;
     let replayed = replayed.context("the state cannot be rebuilt")?;
     if replayed.module.state != state {
-        store.record_mismatch(&recipe, state, replayed.module.state).await?;
+        store.record_mismatch(recipe, state, replayed.module.state).await?;
         bail!(
             "rebuilding gave the state {}: a pass is not deterministic, which is now a finding",
             replayed.module.state
         );
     }
-    emit.write(&replayed.emitted.unwrap_or_default())
+    Ok(replayed.emitted.unwrap_or_default().into_vec())
+}
+
+pub async fn show(state: StateId, emit: Emit, site: &mut Site) -> anyhow::Result<()> {
+    let format = emit.format()?.unwrap_or(Format::Ll);
+    let store = site.store().await?;
+    let recipe = store.recipe(state).await?;
+    let (mut engine, program) = (Engine::default(), Arc::new(store.program(recipe.program).await?));
+    let bytes = rebuild(&store, &mut engine, &program, &recipe, state, format).await;
+    engine.stop().await;
+    emit.write(&bytes?)
 }

@@ -31,6 +31,9 @@ pub struct Args {
     /// Rebuild the IR before and after each step
     #[arg(long)]
     ir: bool,
+    /// Rebuild the source before and after each step: C, or OpenCL C for kernels
+    #[arg(long)]
+    source: bool,
     /// For a run of `tune`: one row for each program, with its winner, the costs, and the IR before and after
     #[arg(long, conflicts_with_all = ["observation", "programs", "failure_reward"])]
     best: bool,
@@ -64,10 +67,22 @@ fn finite(text: &str) -> Result<f64, &'static str> {
 }
 
 pub async fn run(args: Args, site: &mut Site) -> anyhow::Result<()> {
-    let Args { format, ir, programs, best, failure_reward, split, split_by, overwrite, shard_rows, .. } =
-        args;
+    let Args {
+        format,
+        ir,
+        source,
+        programs,
+        best,
+        failure_reward,
+        split,
+        split_by,
+        overwrite,
+        shard_rows,
+        ..
+    } = args;
     let observation = args.observation.into_iter().collect();
-    let options = Options { format, observation, ir, programs, best, failure_reward, split, split_by };
+    let options =
+        Options { format, observation, ir, source, programs, best, failure_reward, split, split_by };
     let store = site.store().await?;
     let export = Export::begin(&store, &args.run, options).await?;
     let status = export.run.status.clone();

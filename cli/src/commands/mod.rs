@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod corpus;
+pub mod diff;
 pub mod doctor;
 mod dry_run;
 mod eval;
@@ -44,6 +45,7 @@ pub async fn run(command: UserCommand, site: &mut Site) -> anyhow::Result<()> {
         UserCommand::Verify(args) => interruptible(verify::verify(args, site)).await,
         UserCommand::Eval(args) => interruptible(eval::eval(args, site)).await,
         UserCommand::Show { state, emit } => interruptible(eval::show(state, emit, site)).await,
+        UserCommand::Diff(args) => interruptible(diff::run(args, site)).await,
         UserCommand::Config(command) => interruptible(config::run(command, site)).await,
         UserCommand::Findings(findings) => interruptible(findings.run(site)).await,
         UserCommand::Corpus(command) => interruptible(corpus::run(command, site)).await,

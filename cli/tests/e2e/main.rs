@@ -44,6 +44,7 @@ mod runtime;
 mod sandbox;
 mod servers;
 mod size;
+mod source;
 mod spaces;
 mod speculative;
 mod static_features;

@@ -27,6 +27,16 @@ struct RecipeRow {
     toolchain: String,
     actions: Vec<i16>,
     patches: Option<Vec<u8>>,
+    #[sqlx(default)]
+    states: Vec<Uuid>,
+}
+
+impl Recipe {
+    /// Its first `count` steps.
+    pub fn first(&self, count: usize) -> Self {
+        let (actions, steps) = (self.actions[..count].to_vec(), self.steps[..count].to_vec());
+        Self { program_name: self.program_name.clone(), actions, steps, ..*self }
+    }
 }
 
 impl Store {
@@ -37,7 +47,26 @@ impl Store {
             .bind(&ours)
             .fetch_optional(&self.pool)
             .await?;
-        let row: RecipeRow = row.with_context(|| format!("no run has reached the state {state}"))?;
+        self.read_recipe(row.with_context(|| format!("no run has reached the state {state}"))?)
+    }
+
+    /// All steps of an episode, with its start state and the state after each step that succeeded.
+    pub async fn episode_recipe(
+        &self,
+        run: &str,
+        program: &str,
+        episode: u32,
+    ) -> anyhow::Result<(Recipe, Vec<StateId>)> {
+        let query = sqlx::query_as(sql!("episode_recipe")).bind(run).bind(program).bind(i64::from(episode));
+        let row: Option<RecipeRow> = query.fetch_optional(&self.pool).await?;
+        let row =
+            row.with_context(|| format!("no run called `{run}` has an episode {episode} of `{program}`"))?;
+        let states = row.states.iter().map(|id| StateId(id.as_u128())).collect();
+        Ok((self.read_recipe(row)?, states))
+    }
+
+    fn read_recipe(&self, row: RecipeRow) -> anyhow::Result<Recipe> {
+        let ours = self.toolchain.to_string();
         ensure!(row.toolchain == ours, "that state was reached with {}, and this is {ours}", row.toolchain);
 
         let (space, history) =

@@ -144,6 +144,7 @@ impl Graph {
         }) {
             self.simplify(variables);
         }
+        self.drop_unread(variables, "result");
         let mut allowance =
             16 + self.order().iter().map(|node| self.nodes[*node].weight()).sum::<usize>() / 2;
         let mut rounds = 0;

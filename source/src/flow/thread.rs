@@ -42,8 +42,18 @@ impl Graph {
                 self.nodes[node].targets[0] = last.map_or(first, |(to, _)| to);
             }
         }
+        self.drop_unread(variables, GOAL);
+    }
+
+    /// Removes what is left of a variable of the compiler's, once nothing reads it.
+    pub(super) fn drop_unread(&mut self, variables: &[Variable], name: &str) {
         let reads = self.reads(variables.len());
-        let is_idle = |(set, value): (usize, &Expr)| is_goal(set) && reads[set] == 0 && !value.has_effects();
+        let is_idle = |(set, value): (usize, &Expr)| {
+            variables[set].name == name
+                && !variables[set].in_memory
+                && reads[set] == 0
+                && !value.has_effects()
+        };
         self.nodes
             .iter_mut()
             .for_each(|node| node.body.retain(|stmt| !stmt.assignment().is_some_and(is_idle)));

@@ -7,55 +7,26 @@ use super::held::Held;
 use super::literal;
 use crate::Result;
 use crate::expr::mask;
-use crate::ir::{self, Constant, Content, Data, Value};
+use crate::ir::{self, Data, Value};
 use crate::tree::{Expr, Op, Type};
-
-fn of(ty: &ir::Type, data: Data) -> Value {
-    Value::Constant(Rc::new(Constant { ty: ty.clone(), data }))
-}
-
-/// The first elements of a constant array. The others are zero.
-fn elements(data: &Data) -> Option<Vec<Value>> {
-    match data {
-        Data::Zero => Some(Vec::new()),
-        Data::Items(items) => Some(items.clone()),
-        Data::Bytes(bytes) => {
-            Some(bytes.iter().map(|byte| of(&ir::Type::Int(8), Data::Bits((*byte).into()))).collect())
-        }
-        _ => None,
-    }
-}
-
-/// clang writes an array that ends in many zeros as a struct of its first elements and of the zeros. This makes it
-/// an array again.
-pub fn join_array(global: &mut ir::Global, structs: &[ir::Struct]) {
-    let Content::Variable(variable) = &mut global.content else { return };
-    let (ir::Type::Struct(record), Some(Data::Items(items))) =
-        (&variable.ty, variable.initial.as_ref().and_then(Value::data))
-    else {
-        return;
-    };
-    let ir::Struct { fields, packed: true, name, .. } = &structs[*record] else { return };
-    let Some((ir::Type::Array(zeros, inner), first)) = fields.split_last().filter(|_| name.is_empty()) else {
-        return;
-    };
-    let (start, count) = match (first, items[0].data().and_then(elements)) {
-        ([ir::Type::Array(count, own)], Some(start)) if own == inner => (start, *count),
-        _ if first.iter().all(|field| field == &**inner) => {
-            (items[..first.len()].to_vec(), first.len() as u64)
-        }
-        _ => return,
-    };
-    if matches!(items[first.len()].data(), Some(Data::Zero)) {
-        variable.ty = ir::Type::Array(count + zeros, inner.clone());
-        variable.initial = Some(of(&variable.ty, Data::Items(start)));
-    }
-}
 
 /// Whether bytes read better as a string than as numbers.
 fn is_text(bytes: &[u8]) -> bool {
     let is_plain = |byte: &&u8| byte.is_ascii_graphic() || b" \n\t\r".contains(byte);
     !bytes.is_empty() && bytes.iter().filter(is_plain).count() * 10 >= bytes.len() * 9
+}
+
+/// Whether a linker can work it out: each number in it is at most one whole address plus a constant.
+pub fn is_linkable(expr: &Expr, pointer_bits: u32) -> bool {
+    let has_address = |expr: &Expr| expr.any(&|part| matches!(part.op, Op::Global(_) | Op::Text(_)));
+    !expr.any(&|part| match (&part.op, &part.args[..]) {
+        (Op::Cast, [from]) => {
+            part.ty.integer().is_some_and(|(bits, _)| bits != pointer_bits) && has_address(from)
+        }
+        (Op::Binary(operator), [a, b]) => has_address(b) || has_address(a) && !matches!(*operator, "+" | "-"),
+        (Op::Reinterpret, _) => true,
+        _ => false,
+    })
 }
 
 impl Body<'_, '_> {

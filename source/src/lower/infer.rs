@@ -125,7 +125,17 @@ impl Guesses {
         let classes = classes.into_labeling();
         let pairs = |all: bool| links.iter().filter(move |link| all || link.2).map(|link| (link.0, link.1));
         guesses.signs = decide(&classes, signs, pairs(true), None);
+        let records = pointees.iter().filter(|(_, ty, _)| matches!(ty, Type::Record(_))).cloned().collect();
+        let records = decide(&classes, records, pairs(false), Some(Type::Void));
         guesses.pointees = decide(&classes, pointees, pairs(false), Some(Type::Void));
+        // Reading a struct's first field looks just like following a pointer to a pointer.
+        for (own, record) in guesses.pointees.iter_mut().zip(records) {
+            if let (Some(pointer @ Type::Pointer(..)), Some(Type::Record(place))) = (&own, &record)
+                && types.records[*place].fields.first().is_some_and(|first| first.ty.leaf() == pointer)
+            {
+                *own = record;
+            }
+        }
         Self { classes, ..guesses }
     }
 

@@ -7,7 +7,7 @@ use super::opencl::ending;
 use super::types::is_exact;
 use crate::expr::mask;
 use crate::ir::{self, Access, Binary, Float, Inst};
-use crate::tree::{Expr, Stmt, Type};
+use crate::tree::{Expr, Op, Stmt, Type};
 use crate::{Dialect, Result};
 
 /// Those that the mathematics library has under the same name.
@@ -387,6 +387,12 @@ impl Body<'_, '_> {
                     (self.value(&inst.args[0])?, self.value(&inst.args[1])?, self.unit.types.address());
                 Ok(self.decayed(pointer).cast(&address).binary("&", bits.cast(&address)).cast(&result))
             }
+            super::tables::LOAD_ABSOLUTE => {
+                let (table, offset) =
+                    (self.value(&inst.args[0])?, self.value(&inst.args[1])?.with_sign(true));
+                let index = offset.by("/", 4).cast(&Type::int(64, true));
+                Ok(self.decayed(table).moved(Op::Element, index).deref())
+            }
             "load.relative" => {
                 let (table, offset) = (self.atom(&inst.args[0])?, self.value(&inst.args[1])?.with_sign(true));
                 let args =
@@ -402,6 +408,7 @@ impl Body<'_, '_> {
             "masked.load" | "masked.store" | "masked.gather" | "masked.scatter" => {
                 self.masked(inst, &name["masked.".len()..])
             }
+            _ if let Some(name) = name.strip_prefix("x86.") => self.x86(inst, name),
             _ if name.ends_with(".with.overflow") => self.with_overflow(inst, name),
             _ if let Some(name) = name.strip_prefix("vector.reduce.") => self.reduce(inst, name),
             _ => {

@@ -15,8 +15,10 @@ mod memory;
 mod opencl;
 mod places;
 mod plan;
+mod tables;
 mod types;
 mod vectors;
+mod x86;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -186,9 +188,11 @@ impl Lowering<'_> {
             Content::Function(function) => Body::new(self, place, function).lower(&ty).map(Some),
             Content::Variable(ir::Variable { initial: Some(initial), .. }) => {
                 let nothing = ir::Function::default();
-                Body::new(self, place, &nothing)
-                    .initialiser(initial, &ty)
-                    .map(|it| Some(Definition::Value(it)))
+                let value = Body::new(self, place, &nothing).initialiser(initial, &ty)?;
+                match constants::is_linkable(&value, self.types.pointer_bits) {
+                    true => Ok(Some(Definition::Value(value))),
+                    false => Err("an initialiser that computes with addresses".to_owned()),
+                }
             }
             _ => Ok(None),
         }
@@ -225,7 +229,7 @@ pub fn module(mut module: Module, dialect: Dialect) -> Result<Unit, Error> {
         return Err(error(format!("code for the target {}", module.triple), "the module"));
     }
     module.study_structs();
-    module.globals.iter_mut().for_each(|global| constants::join_array(global, &module.structs));
+    tables::restore(&mut module);
     let (module, mut names) = (&module, Names::new(dialect));
     let mut types = Types::new(module, dialect);
     let guesses = Guesses::new(module, &types);

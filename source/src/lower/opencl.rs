@@ -6,7 +6,7 @@ use super::Lowering;
 use super::body::Body;
 use super::infer::Slot;
 use crate::Result;
-use crate::ir::{Call, Data, Float, Inst, Module, Value};
+use crate::ir::{Call, Float, Inst, Module, Value};
 use crate::names;
 use crate::tree::{Expr, Op, Type, Variable, declare};
 
@@ -17,23 +17,13 @@ pub fn ending(space: u32) -> &'static str {
     ["", "_global", "_constant", "_local", "_generic"].get(space as usize).unwrap_or(&"")
 }
 
-fn mentioned(value: &Value, found: &mut BTreeSet<usize>) {
-    match (value, value.data()) {
-        (Value::Global(global), _) => _ = found.insert(*global),
-        (_, Some(Data::Items(parts) | Data::Computed(Inst { args: parts, .. }))) => {
-            parts.iter().for_each(|part| mentioned(part, found))
-        }
-        _ => {}
-    }
-}
-
 /// For each function, the variables in local memory that it can reach. Only a kernel may declare one, and passes
 /// move their addresses into other functions, which then have to be given them.
 pub fn shared_variables(module: &Module) -> Vec<Vec<usize>> {
     let is_local = |global: &usize| module.globals[*global].space == LOCAL;
     let mut direct = vec![BTreeSet::new(); module.globals.len()];
     for (place, function) in module.functions().filter(|_| module.triple.starts_with("spir")) {
-        function.insts.iter().flat_map(|inst| &inst.args).for_each(|arg| mentioned(arg, &mut direct[place]));
+        function.insts.iter().flat_map(|inst| &inst.args).for_each(|arg| arg.globals(&mut direct[place]));
     }
     let reached = |start: usize| {
         let (mut seen, mut work) = (BTreeSet::new(), vec![start]);

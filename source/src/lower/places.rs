@@ -244,8 +244,11 @@ impl Body<'_, '_> {
                 {
                     held = self.view(held, &ty).into();
                 }
-                held.is_loose |= !inbounds && step != 0;
                 held.offset = held.offset.wrapping_add(step);
+                let is_inside = held.expr.op == Op::AddressOf
+                    && held.expr.args[0].args.is_empty()
+                    && (0..self.size(held.expr.ty.inner())).contains(&held.offset);
+                held.is_loose = !is_inside && (held.is_loose || !inbounds && step != 0);
                 continue;
             }
             let index = self.index(index)?;
