@@ -65,7 +65,9 @@ impl Builder<'_> {
         let text = |replayed: &mut Replayed| {
             replayed.emitted.take().map(|bytes| String::from_utf8(bytes.into_vec())).transpose()
         };
-        let format = (self.options.ir || self.options.best).then_some(Format::Ll);
+        // An engine keeps local names only when it has something to write, and the source needs them.
+        let has_ir = self.options.ir || self.options.best;
+        let format = Some(if has_ir { Format::Ll } else { Format::Bc });
         let mut replayed = engine.replay(from, steps, measure(), format).await??;
         let mut source = None;
         if self.options.source {
@@ -76,7 +78,7 @@ impl Builder<'_> {
                 Err(error) => _ = error.downcast::<Refusal>()?,
             }
         }
-        Ok(Ir { text: text(&mut replayed)?, source, module: replayed.module })
+        Ok(Ir { text: if has_ir { text(&mut replayed)? } else { None }, source, module: replayed.module })
     }
 
     /// A step that takes a profile has to run the program, and so needs all of it.

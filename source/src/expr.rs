@@ -245,11 +245,24 @@ impl Expr {
         }
     }
 
+    /// These lanes of a vector, which make one of type `ty`.
+    pub fn swizzle(self, picks: &[u32], ty: Type) -> Self {
+        if let Op::Swizzle(lanes) = &self.op {
+            let picks = Vec::from_iter(picks.iter().map(|pick| lanes[*pick as usize]));
+            return self.operand().swizzle(&picks, ty);
+        }
+        Self::new(Op::Swizzle(picks.into()), ty, [self])
+    }
+
     pub fn lane(mut self, index: u32) -> Self {
         let ty = self.ty.inner().clone();
         match self.op {
             Op::List if (index as usize) < self.args.len() => self.args.swap_remove(index as usize),
             Op::List => Self::zero(ty),
+            Op::Swizzle(ref lanes) => {
+                let index = lanes[index as usize];
+                self.operand().lane(index)
+            }
             _ => Self::new(Op::Lane, ty, [self, Self::int(index)]),
         }
     }

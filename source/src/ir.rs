@@ -41,7 +41,7 @@ pub struct Struct {
     pub name: String,
     pub fields: Vec<Type>,
     pub packed: bool,
-    /// LLVM keeps neither of these with a type. [`Module::study_structs`] finds them in the code.
+    /// LLVM keeps neither of these with a type. They are found in the code.
     pub field_names: Vec<String>,
     pub tags: Vec<u64>,
 }

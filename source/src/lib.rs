@@ -9,11 +9,13 @@ mod flow;
 pub mod ir;
 mod lower;
 mod names;
+mod origin;
 mod print;
-mod structs;
 mod tree;
 
 use std::fmt;
+
+pub use origin::Origin;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Dialect {

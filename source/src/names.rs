@@ -14,9 +14,9 @@ const OPENCL_WORDS: &str = "constant generic global half kernel local pipe priva
     uint ulong ushort vec_step write_only";
 
 /// How clang and the passes name values that the programmer did not.
-const TEMPORARIES: &str = "add agg and arraydecay arrayidx arrayinit bf bin broadcast call cmp coerce cond conv dec \
-    div exitcond frombool idx idxprom inc incdec index indvar indvars invariant land lcssa lnot loadedv lor lsr mul \
-    neg niter not or pre rem scevgep shl shr spec splat storedv storemerge sub switch tmp tobool vec vecinit wide xor";
+const TEMPORARIES: &str = "add agg and astype arraydecay arrayidx arrayinit bf bin broadcast call cmp coerce compoundliteral cond conv dec \
+    div exitcond extractVec frombool idx idxprom inc incdec index indvar indvars invariant land lcssa lnot loadedv lor lsr mul \
+    neg niter not or pre rem scevgep shl shr spec splat storedv storemerge sext sub switch tmp tobool vec vecinit vext wide xor";
 
 /// The names in one scope.
 pub struct Names {

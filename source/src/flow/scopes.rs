@@ -85,12 +85,22 @@ impl Scopes {
                 let is_stepped = |variable| {
                     it.steps.iter().any(|step| step.assignment().is_some_and(|(set, _)| set == variable))
                 };
-                it.start = out.pop_if(|before| {
-                    let is_declared = matches!(before, Stmt::Declare(..));
-                    before.assignment().is_some_and(|(variable, _)| {
-                        is_stepped(variable) && (!is_declared || self.lasts[variable] < Some(self.next_stmt))
+                let starts = |place: &usize| {
+                    let (before, after) = (&out[*place], &out[place + 1..]);
+                    before.assignment().is_some_and(|(variable, value)| {
+                        let is_own = !matches!(before, Stmt::Declare(..))
+                            || self.lasts[variable] < Some(self.next_stmt);
+                        let is_apart = |other: &Stmt| {
+                            value.constant().is_some()
+                                && other.assignment().is_some_and(|(set, value)| {
+                                    set != variable && !value.mentions(variable) && !value.has_effects()
+                                })
+                        };
+                        is_stepped(variable) && is_own && after.iter().all(is_apart)
                     })
-                });
+                };
+                let start = (0..out.len()).rev().take(4).find(starts);
+                it.start = start.map(|place| out.remove(place));
             }
             out.append(&mut self.open[own].wanted);
             out.push(stmt);

@@ -111,6 +111,13 @@ fn test_of(stmt: Option<&Stmt>) -> Option<Expr> {
 
 fn shaped(mut it: Loop) -> Loop {
     drop_last(&mut it.body, &Stmt::Continue);
+    if let [.., Stmt::If(goes_on, then, otherwise), Stmt::Break] = &mut it.body[..]
+        && *then == [Stmt::Continue]
+        && otherwise.is_empty()
+    {
+        (*goes_on, then[0]) = (goes_on.clone().negated(), Stmt::Break);
+        it.body.pop();
+    }
     let is_plain = it.steps.is_empty() && !continues(&it.body);
     if let Some(test) = test_of(it.body.first()) {
         it.body.remove(0);

@@ -215,7 +215,7 @@ impl Body<'_, '_> {
                 return Ok(Expr::new(Op::List, ty, vec![lane; picks.len()]));
             }
             let vector = if self.unit.dialect == Dialect::C { self.temporary(vector) } else { vector };
-            return Ok(Expr::new(Op::Swizzle(picks.into()), ty, [vector]));
+            return Ok(vector.swizzle(&picks, ty));
         }
         let both = [self.lanes(&inst.args[0], count)?, self.lanes(&inst.args[1], count)?].concat();
         let unused = Expr::zero(both[0].ty.clone());

@@ -10,8 +10,21 @@ fn wide(lane: &Expr, signed: bool) -> Expr {
 }
 
 impl Body<'_, '_> {
+    fn sign_bits(&mut self, inst: &Inst) -> Result<Expr> {
+        let count = self.type_of(&inst.args[0]).lanes().expect("it takes a vector");
+        let signed = Type::Vector(count, Type::int(128 / count, true).into());
+        let vector = self.calm(&inst.args[0])?.reinterpret(&signed);
+        let body = format!(
+            "int bits = 0;\nfor (int i = 0; i < {count}; i++)\n    bits |= (a[i] < 0) << i;\nreturn bits;"
+        );
+        Ok(self.unit.helper(&format!("signs_{}", signed.tag()), &Type::INT, vec![vector], &body, &[]))
+    }
+
     /// `name` is what follows `llvm.x86.`.
     pub fn x86(&mut self, inst: &Inst, name: &str) -> Result<Expr> {
+        if matches!(name, "sse2.pmovmskb.128" | "sse.movmsk.ps" | "sse2.movmsk.pd") {
+            return self.sign_bits(inst);
+        }
         let unknown = || format!("the intrinsic `llvm.x86.{name}`");
         let (Some(operation), Some(count), [first, second]) =
             (name.strip_prefix("sse2.").or(name.strip_prefix("sse.")), inst.ty.lanes(), &inst.args[..])

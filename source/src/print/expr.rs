@@ -245,7 +245,7 @@ impl Printer<'_> {
     }
 
     fn swizzle(&self, vector: &Expr, lanes: &[u32]) -> Spelt {
-        let is_short = matches!(vector.ty, Type::Vector(..=4, _));
+        let is_short = matches!(vector.ty, Type::Vector(..=4, _)) && lanes.len() <= 4;
         let letters = if is_short { "xyzw" } else { "0123456789abcdef" };
         let picked = String::from_iter(lanes.iter().map(|lane| &letters[*lane as usize..][..1]));
         Spelt(

@@ -71,15 +71,20 @@ fn kernels_fill_the_same_buffers_before_and_after() {
 #[test]
 fn each_barrier_is_written_once_and_the_source_is_valid_opencl() {
     let home = Home::new();
-    let images = "kernel void shade(read_only image2d_t from, write_only image2d_t to, global half *more, local int *spare) {
+    let others = "kernel void shade(read_only image2d_t from, write_only image2d_t to, global half *more, local int *spare) {
         const sampler_t nearest = CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
         int2 at = (int2)(get_global_id(0), get_image_width(from));
         event_t copied = async_work_group_copy(spare, (global int *)more, 4, 0);
         wait_group_events(1, &copied);
         write_imagef(to, at, read_imagef(from, nearest, at) * vload_half(spare[1], more));
         printf(\"%d\\n\", at.x);
+    }
+    // The loop has two ways in, and a copy of either half would have a barrier.
+    kernel void tangled(global int *cells, int n) {
+        if (n & 1) goto middle;
+        while (n-- > 0) { barrier(CLK_LOCAL_MEM_FENCE); middle: cells[n]++; barrier(CLK_GLOBAL_MEM_FENCE); }
     }";
-    home.write("all.cl", home.read(KERNELS) + images);
+    home.write("all.cl", home.read(KERNELS) + others);
     for passes in ["", "sroa,ipsccp,jump-threading,loop-rotate,loop-reduce,simplifycfg", O3] {
         let written = |format| {
             home.ok(&format!("eval all.cl --cflags=-DGROUP=16 --passes '{passes}' --emit {format}")).stdout

@@ -1,12 +1,58 @@
-//! Finds the names of structs' fields, and the `tbaa` tags that stand for each struct.
+//! What a program's start knows of the programmer's names, and later states have lost.
 //!
-//! clang names the address of a field after the field. Passes turn such addresses into byte offsets and may drop
-//! the type, so it pays to study a program's start and to hand its structs on to later states.
+//! clang names the address of a field after the field, and a variable's memory after the variable. Passes turn
+//! such addresses into byte offsets, drop the structs' types, and keep only the values that were stored.
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Function, Inst, Module, Op, Type, Value};
+use crate::ir::{Content, Function, Inst, Module, Op, Struct, Type, Value};
 use crate::names;
+
+pub struct Origin {
+    /// A later state's structs have to start with these.
+    pub structs: Vec<Struct>,
+    /// By function and by value, the variable that the value was stored in.
+    variables: FxHashMap<String, FxHashMap<String, String>>,
+}
+
+impl Origin {
+    pub fn new(mut start: Module) -> Self {
+        start.study_structs();
+        let stored = |function: &Function, inst: &Inst| {
+            let (Op::Store(_), [value, address]) = (&inst.op, &inst.args[..]) else { return None };
+            let [value, address] = [value.local()?, address.local()?].map(|local| &function.insts[local]);
+            let is_named = matches!(address.op, Op::Alloca(..))
+                && names::of_value(&address.name).1
+                && address.name != "retval";
+            // The address of a field has the field's name, which is of more use.
+            (is_named
+                && !value.name.is_empty()
+                && !names::of_value(&value.name).1
+                && field_of(value).is_none())
+            .then(|| (value.name.clone(), address.name.clone()))
+        };
+        let variables = start.functions().map(|(place, function)| {
+            (
+                start.globals[place].name.clone(),
+                function.insts.iter().filter_map(|inst| stored(function, inst)).collect(),
+            )
+        });
+        Self { variables: variables.collect(), structs: start.structs }
+    }
+
+    /// Calls the values of a later state after the variables that they were once stored in.
+    pub fn rename(&self, module: &mut Module) {
+        for global in &mut module.globals {
+            if let (Content::Function(function), Some(variables)) =
+                (&mut global.content, self.variables.get(&global.name))
+            {
+                for inst in &mut function.insts {
+                    variables.get(&inst.name).into_iter().for_each(|name| inst.name.clone_from(name));
+                }
+            }
+        }
+    }
+}
 
 /// The struct and the field whose address an instruction takes, if that is all it does.
 fn field_of(inst: &Inst) -> Option<(usize, usize)> {
@@ -31,7 +77,7 @@ fn outermost(function: &Function, address: &Value) -> Option<usize> {
 
 impl Module {
     /// Fills in what is not yet known of the structs.
-    pub fn study_structs(&mut self) {
+    pub(crate) fn study_structs(&mut self) {
         let (mut found, mut tags) = (FxHashMap::<(usize, usize), String>::default(), FxHashMap::default());
         for (_, function) in self.functions() {
             for inst in &function.insts {
