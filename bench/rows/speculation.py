@@ -18,9 +18,9 @@ LENGTH = 12
 SUMMARY = """
 SELECT count(DISTINCT program) AS programs, count(*) AS steps,
        count(*) FILTER (WHERE status <> 'ok') AS failures,
-       count(*) FILTER (WHERE guards_executed > 0) AS guarded,
+       count(*) FILTER (WHERE guards > 0) AS guarded,
        count(*) FILTER (WHERE guards_failed > 0) AS failing
-FROM steps LEFT JOIN (SELECT run, program, id AS state_after, guards_executed, guards_failed FROM states) AS s
+FROM steps LEFT JOIN (SELECT run, program, id AS state_after, guards, guards_failed FROM states) AS s
      USING (run, program, state_after)
 WHERE run = '{}'"""
 ENDS = f"""

@@ -150,7 +150,7 @@ pub fn state(record: &Record, config: &RunConfig, program: &RunProgram) -> anyho
                 measured.function_cycles = Some(cycles.into_iter().collect());
             }
             Observation::Guards => {
-                let [executed, failed] = ["guards_executed", "guards_failed"].map(|name| record.get(name));
+                let [executed, failed] = ["guards", "guards_failed"].map(|name| record.get(name));
                 measured.guards = Some(Guards { executed: executed?, failed: failed? });
             }
             Observation::Ir => measured.ir = Some(record.get("ir")?),

@@ -178,7 +178,7 @@ impl<'a> Rows<'a> {
                 "function_cycles" => cycles.map(|cycles| List(cycles.values().copied())),
             },
             Observation::Guards => row! {
-                "guards_executed" => measured.guards.map(|guards| guards.executed),
+                "guards" => measured.guards.map(|guards| guards.executed),
                 "guards_failed" => measured.guards.map(|guards| guards.failed),
             },
             Observation::Ir => row! { "ir" => measured.ir.as_deref() },

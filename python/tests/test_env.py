@@ -54,6 +54,7 @@ def test_every_observation_equals_that_of_sql_and_of_eval(make, local, programs)
         for oracle in row, alone:
             for name in "ir-count", "text-size", "executed", "est-cycles":
                 assert observation[name].tolist() == [oracle[name.replace("-", "_")]]
+            assert observation["guards"].tolist() == [oracle["guards"], oracle["guards_failed"]]
             for name in "autophase", "instcount":
                 assert observation[name].tolist() == oracle[name]
             assert observation["probe"].tolist() == [oracle["probe"].get(name, 0) for name in env.actions]

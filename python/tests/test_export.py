@@ -30,7 +30,7 @@ SPLITS = ["train", "validation", "test"]
 TABLES = ["steps", "states", "episodes", "programs"]
 LENGTH = 4
 ACTIONS = ["mem2reg", "instcombine", "jump-threading", "gvn-sink", "dce"]
-OBSERVE = "autophase,instcount,text-size,executed,profile,function-profile,function-cycles,probe,ir"
+OBSERVE = "autophase,instcount,text-size,executed,profile,function-profile,function-cycles,probe,ir,guards"
 SHARES = "--split=1,1,1"
 
 SOURCE = """#include <stdio.h>
@@ -115,7 +115,7 @@ def expected(site):
         "steps": expected_steps(site),
         "states": site.sql(
             """SELECT program, id, ir_count, text_size, data_size, bss_size, executed, est_cycles, autophase,
-                      instcount, profile, function_profile, function_cycles, probe, ir
+                      instcount, profile, function_profile, function_cycles, probe, ir, guards, guards_failed
                FROM states WHERE run = 'all'"""
         ),
         "episodes": site.sql(

@@ -75,7 +75,7 @@ fn observed(space: &Space, observation: Observation, measured: &Measurements) ->
             .map(|(function, counters)| (function, profile(counters)))
             .collect(),
         Observation::FunctionCycles => json!(measured.function_cycles),
-        Observation::Guards => json!(measured.guards),
+        Observation::Guards => json!(measured.guards.map(|guards| guards.executed)),
         Observation::Ir => json!(measured.ir),
         Observation::Probe => {
             let changes = measured.probe.iter().flatten();
@@ -105,6 +105,9 @@ fn describe(space: &Space, measure: &Measure, result: &Result<Replayed, Failure>
             let size = measured.ok().and_then(|measured| measured.size);
             fields.push(("data_size".to_owned(), json!(size.map(|size| size.data))));
             fields.push(("bss_size".to_owned(), json!(size.map(|size| size.bss))));
+        } else if observation == Observation::Guards {
+            let guards = measured.ok().and_then(|measured| measured.guards);
+            fields.push(("guards_failed".to_owned(), json!(guards.map(|guards| guards.failed))));
         } else if observation == Observation::Runtime {
             let timing = measured.ok().and_then(|measured| measured.runtime.as_ref());
             fields.push(("runtime_relative".to_owned(), json!(timing.map(|timing| timing.relative))));

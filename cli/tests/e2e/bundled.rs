@@ -5,9 +5,9 @@ use crate::harness::Home;
 #[test]
 fn every_bundled_program_is_substantial_and_prints_what_it_does_under_gcc() {
     let home = Home::new();
-    let programs = home.table::<6>("corpus list builtin");
+    let programs = home.table::<9>("corpus list builtin");
     assert!(programs.len() >= 20);
-    for [name, _, runnable, _, _, reason] in &programs {
+    for [name, _, runnable, _, _, reason, ..] in &programs {
         assert_eq!(runnable, "t", "{name}: {reason}");
         assert!(home.read(&format!("bundled/{name}.c")).lines().count() >= 100, "{name} is too short");
         home.tool(&format!("gcc bundled/{name}.c -lm -o native"));

@@ -18,8 +18,8 @@ fn each_action_has_its_effect() {
             let result = home.eval(&format!("{file} --passes '{passes}' --observe guards -o after.ll"));
             let [executed, failed] = [2, 3].map(|place| words[place].parse::<u64>().unwrap());
             assert_eq!(
-                result["guards"],
-                json!({"executed": executed, "failed": failed}),
+                [&result["guards"], &result["guards_failed"]],
+                [executed, failed],
                 "{file}: {line}: {result}"
             );
             home.tool(&format!("FileCheck-22 --check-prefix {prefix} --input-file after.ll {file}"));
@@ -52,7 +52,7 @@ fn random_mixes_keep_the_output_and_are_rebuilt_exactly() {
     ));
     assert_eq!(home.column("SELECT DISTINCT status FROM episodes"), ["ok"]);
     assert_eq!(home.number("SELECT count(DISTINCT program) FROM states WHERE guards_failed > 0"), 5);
-    assert_eq!(home.number("SELECT count(*) FROM states WHERE guards_failed > guards_executed"), 0);
+    assert_eq!(home.number("SELECT count(*) FROM states WHERE guards_failed > guards"), 0);
     home.ok("verify mixed");
 }
 
@@ -67,7 +67,7 @@ fn code_that_was_built_for_one_input_is_right_on_another() {
         "default<O1>,speculate<3>(specialize-value,prune-cold,inline-max,hoist-guards,gvn),default<O3>",
     ] {
         let trained = home.eval(&format!("{LEDGER} --passes '{passes}' --observe guards -o built.bc"));
-        assert!(trained["guards"]["executed"].as_u64() > Some(0), "{passes}: {trained}");
+        assert!(trained["guards"].as_u64() > Some(0), "{passes}: {trained}");
         home.tool("clang-22 -O2 -Xclang -disable-llvm-passes built.bc -o built");
         for argument in ["", "0", "11"] {
             let [built, oracle] =
@@ -76,10 +76,7 @@ fn code_that_was_built_for_one_input_is_right_on_another() {
         }
         home.write("upset/program.toml", "sources = '../built.bc'\narguments = [11]");
         let upset = home.eval("upset --observe guards");
-        assert!(
-            upset["guards"]["failed"].as_u64() > trained["guards"]["failed"].as_u64(),
-            "{passes}: {upset}"
-        );
+        assert!(upset["guards_failed"].as_u64() > trained["guards_failed"].as_u64(), "{passes}: {upset}");
     }
 }
 
@@ -92,7 +89,7 @@ fn guards_are_counted_alike_on_both_paths() {
     home.ok(&format!("{run} --name fast"));
     home.ok(&format!("{run} --name plain --no-reuse"));
     home.rows("fast").assert_same(&home.rows("plain"));
-    assert!(home.number("SELECT min(guards_executed) FROM states") > 0);
+    assert!(home.number("SELECT min(guards) FROM states") > 0);
 }
 
 #[test]

@@ -185,7 +185,7 @@ def observed(name: str, count: int, client: Client, run: Run) -> Observed:
         case "probe":
             return Probe(count, run.actions)
         case "guards":
-            return _Pair(count, _counts(2), "ARRAY[guards_executed, guards_failed]")
+            return _Pair(count, _counts(2), "ARRAY[guards, guards_failed]")
         case "ir":
             return Plain(count, _Text(), "ir")
         case _:

@@ -55,7 +55,7 @@ pub struct StateRow {
     pub code: Option<Uuid>,
     function_cycles: Option<Json<BTreeMap<String, u64>>>,
     ir: Option<String>,
-    guards_executed: Option<i64>,
+    guards: Option<i64>,
     guards_failed: Option<i64>,
 }
 
@@ -241,7 +241,7 @@ impl StateRow {
             code: measured.runtime.as_ref().map(|timing| Uuid::from_u128(timing.code.0)),
             function_cycles: measured.function_cycles.clone().map(Json),
             ir: measured.ir.clone(),
-            guards_executed: signed(measured.guards.map(|guards| guards.executed)),
+            guards: signed(measured.guards.map(|guards| guards.executed)),
             guards_failed: signed(measured.guards.map(|guards| guards.failed)),
         }
     }
@@ -250,7 +250,7 @@ impl StateRow {
         let unsigned = |number: Option<i64>| number.map(|number| number as u64);
         let vector = |packed: Vec<u8>| unpack(&packed).into_iter().map(|count| count as u32).collect();
         let size = |text| Some(Size { text, data: unsigned(self.data_size)?, bss: unsigned(self.bss_size)? });
-        let guards = unsigned(self.guards_executed).zip(unsigned(self.guards_failed));
+        let guards = unsigned(self.guards).zip(unsigned(self.guards_failed));
         let profiles = self.function_profiles.iter().flatten().map(|packed| unpack_profile(packed));
         Measurements {
             ir_count: self.ir_count as u64,

@@ -52,7 +52,7 @@ impl Home {
                     cost_after, reward
              FROM steps WHERE run = '{run}' ORDER BY 1, 2, 3;
              SELECT program, id, ir_count, text_size, data_size, bss_size, executed, est_cycles, autophase,
-                    instcount, profile, function_profile, function_cycles, guards_executed, guards_failed, probe, runtime, runtime_samples
+                    instcount, profile, function_profile, function_cycles, guards, guards_failed, probe, runtime, runtime_samples
              FROM states WHERE run = '{run}' ORDER BY 1, 2;
              SELECT program, episode, actions, status, start_cost, final_cost, o3_cost, oz_cost
              FROM episodes WHERE run = '{run}' ORDER BY 1, 2"
