@@ -7,6 +7,7 @@
 //!   nor writes. Here the file is opened for reading first, so one that may not be read is not there.
 //! - A file that its owner cannot read would be compared by a root worker alone.
 //! - Shared memory outlives its mapping, and so the limit on memory. With one process, private is as good.
+//! - A lock on a library would bind other processes. The program is alone with its files, so it gets every lock.
 //! - [`crate::threads`] stands in for the kernel's threads.
 //! - A program must not block or catch SIGSYS.
 
@@ -25,6 +26,7 @@ const SYS_MMAP: usize = 9;
 const SYS_SIGACTION: usize = 13;
 const SYS_SIGPROCMASK: usize = 14;
 const SYS_ACCESS: usize = 21;
+const SYS_FCNTL: usize = 72;
 const SYS_CHDIR: usize = 80;
 const SYS_FCHDIR: usize = 81;
 const SYS_CREAT: usize = 85;
@@ -38,6 +40,8 @@ const ENOSYS: isize = -38;
 
 const HERE: usize = -100_isize as usize;
 const AT_EMPTY_PATH: usize = 0x1000;
+const F_GETLK: u32 = 5;
+const F_UNLCK: i16 = 2;
 const O_ACCMODE: usize = 3;
 const O_PATH: usize = 0o1000_0000;
 /// `O_WRONLY | O_CREAT | O_TRUNC`.
@@ -119,6 +123,12 @@ unsafe fn answer(number: usize, [first, second, third, fourth]: [usize; 4], bloc
                 if second & 7 & !(words[3] >> 6) == 0 { 0 } else { EACCES }
             }),
             SYS_CHDIR => opened(HERE, first, |folder| call(SYS_FCHDIR, [folder, 0, 0, 0])),
+            SYS_FCNTL => {
+                if second as u32 == F_GETLK {
+                    (third as *mut i16).write_unaligned(F_UNLCK);
+                }
+                0
+            }
             SYS_OPEN => open(HERE, first, second, third),
             SYS_OPENAT => open(first, second, third, fourth),
             SYS_CREAT => open(HERE, first, CREATING, second),

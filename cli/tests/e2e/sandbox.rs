@@ -238,6 +238,10 @@ fn a_program_sees_its_own_files_as_it_would_outside() {
         printf(" %ld %o\n", status.st_size, status.st_mode);
         printf("%d %d %d\n", access("7", R_OK | W_OK), access("7", X_OK), stat("8", &status) < 0 && errno == ENOENT);
         printf("%d\n", lstat("../made", &status) == 0 && S_ISDIR(status.st_mode) && opendir(".") != NULL);
+        struct flock lock = {F_WRLCK};
+        printf("%d", fcntl(numbered(7), F_SETLK, &lock));
+        printf(" %d", fcntl(numbered(7), F_GETLK, &lock));
+        printf(" %d\n", lock.l_type);
         struct statx more;
         printf("%d\n", statx(AT_FDCWD, "7", 0, STATX_SIZE, &more) == 0 && more.stx_size == 1234);
         printf("%d %d\n", *mapped(4096, MAP_SHARED | MAP_ANONYMOUS, -1) = 5, *(char *)sbrk(1 << 20) = 6);"#;

@@ -54,6 +54,7 @@ pub fn traps() -> anyhow::Result<Filter> {
     let mut calls = Calls::default()
         .with(&[SYS_stat, SYS_lstat, SYS_newfstatat, SYS_statx, SYS_access, SYS_chdir])
         .with(&[SYS_clone3, SYS_futex, SYS_sched_yield, SYS_rseq, SYS_exit])
+        .with_values(SYS_fcntl, 1, &[F_GETLK, F_SETLK, F_SETLKW])
         .with_case(SYS_clone, &[all(0, CLONE_THREAD)])
         .with_case(SYS_creat, &[unreadable(1)])
         .with_case(SYS_mmap, &[all(3, MAP_SHARED | MAP_ANONYMOUS)])
