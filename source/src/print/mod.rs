@@ -30,7 +30,9 @@ const C_PRELUDE: &str = r#"#include <stdarg.h>
 #define ALIASED __attribute__((may_alias))
 #else
 #pragma GCC optimize("no-strict-aliasing", "wrapv", "fp-contract=off", "no-delete-null-pointer-checks")
+#pragma GCC diagnostic ignored "-Waddress-of-packed-member"
 #pragma GCC diagnostic ignored "-Wbuiltin-declaration-mismatch"
+#pragma GCC diagnostic ignored "-Wdiscarded-array-qualifiers"
 #pragma GCC diagnostic ignored "-Wdiscarded-qualifiers"
 #define ALIASED
 #endif

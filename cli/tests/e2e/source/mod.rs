@@ -101,10 +101,7 @@ fn the_manual_shows_what_is_written() {
         &home.ok("eval stock.c --passes sroa,loop-rotate,licm,simplifycfg --emit c").stdout,
         optimised,
     );
-    assert_contains(
-        &home.ok("eval stock.c --passes sroa,loop-rotate,licm,simplifycfg --diff").stdout,
-        blocks("diff")[0],
-    );
+    assert_contains(&home.ok("eval stock.c --passes sroa,licm --diff").stdout, blocks("diff")[0]);
     assert_contains(
         &home.ok("eval fixtures/source/kernels.cl --cflags=-DGROUP=16 --passes sroa --emit opencl").stdout,
         kernel,
