@@ -131,6 +131,7 @@ pub enum Data {
     /// An integer or a float. The address of a block is its place plus one.
     Bits(u128),
     Bytes(Vec<u8>),
+    /// Also the 128-bit limbs of a wider integer, the lowest first.
     Items(Vec<Value>),
     Computed(Inst),
 }

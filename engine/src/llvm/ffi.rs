@@ -94,7 +94,7 @@ unsafe extern "C" {
     pub fn pm_erase_named_metadata(module: LLVMModuleRef, name: *const c_char);
     pub fn pm_class(value: Value) -> u8;
     pub fn pm_flags(value: Value) -> u8;
-    pub fn pm_bits(number: Value, words: &mut [u64; 2]) -> bool;
+    pub fn pm_bits(number: Value, limb: c_uint, words: &mut [u64; 2]) -> bool;
     pub fn pm_call_traits(call: Value) -> u8;
     pub fn pm_atomic_operation(update: Value) -> c_uint;
     pub fn pm_intrinsic_name(id: c_uint, length: &mut usize) -> *const c_char;

@@ -281,13 +281,13 @@ void pm_each_attribute(void *raw, void *context, void (*visit)(void *, unsigned,
     }
 }
 
-bool pm_bits(Constant *number, uint64_t words[2]) {
+bool pm_bits(Constant *number, unsigned limb, uint64_t words[2]) {
   if (!isa<ConstantInt, ConstantFP>(number))
     return false;
   auto *real = dyn_cast<ConstantFP>(number);
   APInt bits = real ? real->getValue().bitcastToAPInt() : cast<ConstantInt>(number)->getValue();
-  memcpy(words, bits.zextOrTrunc(128).getRawData(), 16);
-  return bits.getActiveBits() <= 128;
+  memcpy(words, bits.lshr(128 * limb).zextOrTrunc(128).getRawData(), 16);
+  return true;
 }
 
 // Bit 0: it touches no memory, and returns. Bit 1: it is convergent.

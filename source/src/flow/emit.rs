@@ -19,6 +19,9 @@ use crate::tree::{Case, Expr, Loop, Stmt, Type, Variable, declare};
 /// Compilers refuse much deeper nesting, and each level takes some of our own stack.
 const DEEPEST: usize = 2000;
 
+/// The header of a `do { } while (false)`, to which nothing jumps.
+const ONCE: usize = usize::MAX;
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Target {
     Follower(usize),
@@ -168,9 +171,26 @@ impl<'a> Emitter<'a> {
     }
 
     fn code(&mut self, node: usize, out: &mut Vec<Stmt>) -> Result<()> {
-        let own = &self.graph.nodes[node];
         out.append(&mut self.bodies[node]);
-        self.announce(&self.layout.after_code[node], out);
+        let followers = &self.layout.after_code[node];
+        if !self.layout.breakable.contains(&node) {
+            return self.test(node, followers, out);
+        }
+        let (inside, end) = followers.split_at(followers.len() - 1);
+        self.announce(end, out);
+        let (height, mut body) = (self.waiting.len(), Vec::new());
+        self.scopes.push(Scope { header: Some(ONCE), height, breaks: BTreeSet::new() });
+        self.test(node, inside, &mut body)?;
+        self.followers(height, &mut body)?;
+        let once = Loop { test: Some(Expr::truth(false)), tests_last: true, body, ..Loop::default() };
+        out.push(Stmt::Loop(Box::new(once)));
+        self.close_scope(out);
+        Ok(())
+    }
+
+    fn test(&mut self, node: usize, followers: &[usize], out: &mut Vec<Stmt>) -> Result<()> {
+        let own = &self.graph.nodes[node];
+        self.announce(followers, out);
         match (&own.test, &own.targets[..]) {
             (Test::Branch(condition), &[then, otherwise]) => {
                 out.push(Stmt::If(condition.clone(), self.jump(node, then)?, self.jump(node, otherwise)?))

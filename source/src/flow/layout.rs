@@ -6,7 +6,7 @@
 
 use petgraph::algo::dominators::simple_fast;
 use petgraph::graph::NodeIndex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::loops::Loops;
 use super::{Graph, Test};
@@ -14,6 +14,9 @@ use crate::tree::Stmt;
 
 /// Code above this weight is not nested in a loop that it leaves, or in a case that falls into it.
 const HEAVY: usize = 12;
+
+/// This many checks that all give up to one place are put in a block that they break out of, and do not nest.
+const MANY_CHECKS: usize = 6;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {
@@ -36,6 +39,8 @@ pub struct Layout {
     pub falls_into: FxHashMap<usize, usize>,
     /// The node that has a header's steps.
     pub steps: FxHashMap<usize, usize>,
+    /// The nodes whose test, with all their followers but the last, is in a block that `break` leaves.
+    pub breakable: FxHashSet<usize>,
 }
 
 /// What is known of all that a node dominates.
@@ -91,6 +96,7 @@ impl Layout {
             after_loop: vec![Vec::new(); count],
             falls_into: FxHashMap::default(),
             steps: FxHashMap::default(),
+            breakable: FxHashSet::default(),
         };
         // For each loop, the edges that leave it.
         let mut exits = vec![Vec::new(); count];
@@ -118,6 +124,9 @@ impl Layout {
         }
         for &node in &order {
             layout.place_exits(graph, &trees, node, &exits[node]);
+        }
+        for &node in &order {
+            layout.enclose_checks(graph, &trees, &predecessors, node);
         }
         for &node in &order {
             match graph.nodes[node].test {
@@ -181,6 +190,38 @@ impl Layout {
             && self.left(node, arms[1]).next().is_none()
         {
             self.follow(node, arms[1]);
+        }
+    }
+
+    /// Finds what was a run of `if (failed) goto out;`.
+    fn enclose_checks(&mut self, graph: &Graph, trees: &[Subtree], predecessors: &[Vec<usize>], node: usize) {
+        let Some(&end) = self.after_code[node].iter().max_by_key(|follower| self.rank[**follower]) else {
+            return;
+        };
+        let deepest = predecessors[end]
+            .iter()
+            .filter(|from| self.rank[**from] < self.rank[end])
+            .max_by_key(|from| trees[**from].depth);
+        if predecessors[end].len() < MANY_CHECKS || !matches!(graph.nodes[node].test, Test::Branch(_)) {
+            return;
+        }
+        let way = std::iter::successors(deepest.copied(), |inner| Some(trees[*inner].parent))
+            .take_while(|inner| *inner != node);
+        let gives_up =
+            |arm: usize| arm == end || self.places[arm] == Place::Inline && graph.nodes[arm].targets == [end];
+        // What comes after a check. In a chain of `else if`, which reads well as it is, that is nothing but a test.
+        let rests = Vec::from_iter(way.filter(|&rest| {
+            let check = trees[rest].parent;
+            let [a, b] = graph.nodes[check].targets[..] else { return false };
+            matches!(graph.nodes[check].test, Test::Branch(_))
+                && self.places[rest] == Place::Inline
+                && gives_up(if a == rest { b } else { a })
+                && self.loops.around(check).next() == self.loops.around(node).next()
+                && !graph.nodes[rest].body.is_empty()
+        }));
+        if rests.len() >= MANY_CHECKS {
+            self.breakable.insert(node);
+            rests.into_iter().for_each(|rest| self.follow(trees[rest].parent, rest));
         }
     }
 

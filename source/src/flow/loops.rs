@@ -5,6 +5,8 @@
 //! that they reach before it. Such splitting can grow exponentially, so it draws on an allowance. When that is
 //! spent, or a barrier would be copied, a new header dispatches on a variable.
 
+use std::collections::BTreeSet;
+
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -104,8 +106,9 @@ impl Graph {
                     work.push((cycle, Some(header)));
                     continue;
                 }
-                let edges =
-                    entries.iter().flat_map(|&to| predecessors[to].iter().map(move |&from| (from, to)));
+                let mut edges = Vec::from_iter(
+                    entries.iter().flat_map(|&to| predecessors[to].iter().map(move |&from| (from, to))),
+                );
                 let parts =
                     entries.iter().take(CANDIDATES).map(|header| self.before(*header, &entries, &members));
                 let parts = parts.filter(|part| part.iter().all(|node| !self.nodes[*node].unique));
@@ -115,11 +118,21 @@ impl Graph {
                 match costed.min().filter(|(cost, _): &(usize, _)| cost <= allowance) {
                     Some((cost, part)) => {
                         *allowance -= cost;
-                        self.split(&part, &Vec::from_iter(edges.filter(|(from, _)| !members.contains(from))));
+                        edges.retain(|(from, _)| !members.contains(from));
+                        self.split(&part, &edges);
                     }
-                    None => self.dispatch(&entries, &Vec::from_iter(edges), variables),
+                    None => self.dispatch(&entries, &edges, variables),
                 }
-                predecessors = self.predecessors();
+                predecessors.resize(self.nodes.len(), Vec::new());
+                entries
+                    .iter()
+                    .for_each(|to| predecessors[*to].retain(|from| self.nodes[*from].targets.contains(to)));
+                let changed =
+                    BTreeSet::from_iter(edges.iter().map(|(from, _)| *from).chain(count..self.nodes.len()));
+                for from in changed {
+                    let new = self.nodes[from].targets.iter().filter(|to| from >= count || **to >= count);
+                    new.for_each(|to| predecessors[*to].push(from));
+                }
                 cycle.extend(count..self.nodes.len());
                 work.push((cycle, outer));
             }

@@ -110,6 +110,11 @@ fn test_of(stmt: Option<&Stmt>) -> Option<Expr> {
 }
 
 fn shaped(mut it: Loop) -> Loop {
+    // Only a block that runs once has its test yet.
+    if it.tests_last {
+        drop_last(&mut it.body, &Stmt::Break);
+        return it;
+    }
     drop_last(&mut it.body, &Stmt::Continue);
     if let [.., Stmt::If(goes_on, then, otherwise), Stmt::Break] = &mut it.body[..]
         && *then == [Stmt::Continue]

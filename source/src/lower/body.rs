@@ -100,6 +100,9 @@ impl<'a, 'm> Body<'a, 'm> {
     /// The value of an instruction that is neither a phi nor a terminator. A constant expression has no `place`.
     pub fn inst(&mut self, inst: &Inst, place: Option<usize>) -> Result<Option<Held>> {
         use ir::Op::*;
+        if let Some(value) = self.wide(inst)? {
+            return Ok(Some(value.into()));
+        }
         let expr = match &inst.op {
             Unsupported(construct) => return Err(construct.clone()),
             Address { source, inbounds } if inst.ty.lanes().is_none() => {

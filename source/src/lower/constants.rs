@@ -63,7 +63,7 @@ impl Body<'_, '_> {
                 let lanes = items.iter().map(|item| self.value(item)).collect::<Result<_>>()?;
                 self.gather(&constant.ty, lanes)?
             }
-            (_, ir::Type::Array(..)) => {
+            (_, ir::Type::Array(..) | ir::Type::Int(_)) => {
                 let array = self.initialiser(value, &self.unit.types.memory(&constant.ty)?)?;
                 Expr::new(Op::List, ty, [array])
             }

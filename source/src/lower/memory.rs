@@ -139,13 +139,18 @@ impl Body<'_, '_> {
 
     /// The C type that `ty` is read and written as.
     pub fn stored_type(&mut self, ty: &ir::Type) -> Result<Type> {
-        if matches!(ty, ir::Type::Array(..)) { self.unit.types.value(ty) } else { self.unit.types.memory(ty) }
+        if matches!(ty, ir::Type::Array(..) | ir::Type::Int(129..)) {
+            self.unit.types.value(ty)
+        } else {
+            self.unit.types.memory(ty)
+        }
     }
 
     /// A value of `ty` from what memory has.
     pub fn loaded(&mut self, stored: Expr, ty: &ir::Type) -> Result<Expr> {
         Ok(match ty {
-            ir::Type::Int(width) if !is_exact(*width) => narrowed(stored, *width),
+            ir::Type::Int(width @ 129..) if !width.is_multiple_of(8) => self.trimmed(stored, *width),
+            ir::Type::Int(width @ ..=128) if !is_exact(*width) => narrowed(stored, *width),
             ir::Type::Vector(1, _) if stored.ty.integer().is_none() && !stored.ty.is_vector() => {
                 self.gather(ty, vec![stored])?
             }
@@ -229,13 +234,14 @@ impl Body<'_, '_> {
         let (verb, result, body) = match value {
             Some(_) => ("store", &Type::Void, format!("{each} a[i] = (($1 *)&b)[i];")),
             None => {
-                ("load", stored, format!("$0 value = 0;\n{each} (($1 *)&value)[i] = a[i];\nreturn value;"))
+                let zero =
+                    if stored.integer().is_none() && self.unit.dialect == Dialect::C { "{0}" } else { "0" };
+                (
+                    "load",
+                    stored,
+                    format!("$0 value = {zero};\n{each} (($1 *)&value)[i] = a[i];\nreturn value;"),
+                )
             }
-        };
-        let body = if stored.is_vector() && self.unit.dialect == Dialect::C {
-            body.replace("= 0;\nfor", "= {0};\nfor")
-        } else {
-            body
         };
         let kind = if access.volatile { "_volatile" } else { "" };
         let name = format!("{verb}{bytes}_{}{kind}{}", stored.tag(), super::opencl::ending(space));

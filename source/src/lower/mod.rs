@@ -18,6 +18,7 @@ mod plan;
 mod tables;
 mod types;
 mod vectors;
+mod wide;
 mod x86;
 
 use std::collections::BTreeMap;

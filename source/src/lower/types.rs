@@ -130,6 +130,9 @@ impl Types {
         let is_c = self.dialect == Dialect::C;
         Ok(match ty {
             ir::Type::Void => Type::Void,
+            ir::Type::Int(width @ 129..) if is_c => {
+                Type::Array(width.div_ceil(128).into(), Rc::new(super::wide::LIMB))
+            }
             ir::Type::Int(width) => self.integer(*width, true)?,
             ir::Type::Float(Float::Extended | Float::Quad) if !is_c => return Err("a long double".to_owned()),
             ir::Type::Float(float) => Type::Float(*float),
@@ -138,7 +141,9 @@ impl Types {
             }
             ir::Type::Pointer(space) => Type::Void.pointer(*space),
             ir::Type::Vector(count, lane) => match **lane {
-                ir::Type::Int(width) if !is_exact(width) => self.integer(count * width, false)?,
+                ir::Type::Int(width) if !is_exact(width) || width > 128 => {
+                    self.integer(count * width, false)?
+                }
                 ir::Type::Float(Float::Extended) => return Err("a vector of long doubles".to_owned()),
                 ir::Type::Pointer(_) => self.vector(*count, self.address())?,
                 _ if *count == 1 && !is_c => self.memory(lane)?,
@@ -161,13 +166,13 @@ impl Types {
             ir::Type::Int(1) => Type::Bool,
             ir::Type::Vector(count, lane) => match **lane {
                 ir::Type::Int(1) => self.vector(*count, Type::INT)?,
-                ir::Type::Int(_)
+                ir::Type::Int(..=128)
                 | ir::Type::Float(Float::Half | Float::Single | Float::Double | Float::Quad) => {
                     self.vector(*count, self.memory(lane)?)?
                 }
                 _ => self.memory(ty)?,
             },
-            ir::Type::Array(..) => {
+            ir::Type::Array(..) | ir::Type::Int(129..) => {
                 let array = self.memory(ty)?;
                 let known = self.wrappers.get(&array).copied();
                 let record = known

@@ -263,6 +263,7 @@ impl Body<'_, '_> {
             _ if fills(&value.ty) && fills(&ty) || from.lanes() == to.lanes() && is_plain(from) => {
                 Ok(value.reinterpret(&ty))
             }
+            _ if total > 128 => Err(format!("a cast between types of {total} bits")),
             (ir::Type::Float(_), ir::Type::Int(_)) => Ok(narrowed(value.reinterpret(&ty), total)),
             (ir::Type::Int(_), ir::Type::Float(_)) => Ok(value.reinterpret(&ty)),
             (ir::Type::Vector(count, lane), ir::Type::Int(_)) => {

@@ -100,6 +100,27 @@ fn float_operations(float: &str) -> Vec<String> {
         .collect()
 }
 
+/// Lines that compute with `wide` bits, between values of 128.
+fn wide_operations(wide: u32) -> Vec<String> {
+    let mut all =
+        Vec::from(["add", "sub", "mul", "and", "or", "xor"].map(|op| format!("%z = {op} W %x, %y")));
+    all.extend(
+        ["shl", "lshr", "ashr"]
+            .map(|op| format!("%m = urem T %b, {wide}\n%n = zext T %m to W\n%z = {op} W %x, %n")),
+    );
+    all.extend(
+        ["eq", "ult", "sgt"]
+            .map(|order| format!("%c = icmp {order} W %x, %y\n%z = select B %c, W %x, W -77")),
+    );
+    all.push("%m = alloca [2 x W]\n%n = getelementptr W, ptr %m, i32 1\nstore W %x, ptr %n\nstore W %y, ptr %m\n%z = load W, ptr %n".into());
+    all.push("%m = sext W %x to i400\n%n = lshr i400 %m, 99\n%z = trunc i400 %n to W".into());
+    let start = "%e = sext T %a to W\n%y = sext T %b to W\n%f = shl W %y, 70\n%x = xor W %e, %f";
+    let end = "%g = lshr W %z, 128\n%h = add W %g, %z\n%r = trunc W %h to T";
+    all.into_iter()
+        .map(|lines| format!("{start}\n{lines}\n{end}").replace('W', &format!("i{wide}")))
+        .collect()
+}
+
 const DRIVER: &str = r#"#include <stdio.h>
 extern struct { unsigned __int128 (*run)(unsigned __int128, unsigned __int128); } all[];
 int main(void) {
@@ -129,6 +150,7 @@ fn every_operation_agrees_with_llvm_at_every_kind_of_width() {
                 .filter(|it| it.0 == width)
                 .flat_map(|it| float_operations(&shaped(it.1))),
         );
+        all.extend([131, 192, 256].into_iter().filter(|_| width == 128).flat_map(wide_operations));
         let bits = format!("i{}", lanes * width);
         let [narrow, widen] = if bits == "i128" { ["bitcast"; 2] } else { ["trunc", "zext"] };
         for lines in all {

@@ -68,7 +68,11 @@ fn what_c_cannot_express_is_named_with_its_function() {
             "exceptions, in the function `guard`",
         ),
         ("b.c", "void wait(void) { __asm__(\"pause\"); }", "inline assembly, in the function `wait`"),
-        ("c.ll", "define i256 @f(i256 %a) { ret i256 %a }", "an integer of 256 bits, in the function `f`"),
+        (
+            "c.ll",
+            "define i256 @f(i256 %a) { %b = udiv i256 7, %a ret i256 %b }",
+            "a division of integers of 256 bits, in the function `f`",
+        ),
         (
             "d.c",
             "long now(void) { return __builtin_readcyclecounter(); }",

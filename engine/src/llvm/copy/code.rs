@@ -183,7 +183,7 @@ impl Copier<'_> {
             Ret => Op::Return,
             Br => Op::Branch(blocks().rev().collect()),
             Switch => {
-                let labels = extras().map(|label| Self::bits(label.value()).unwrap_or(0));
+                let labels = extras().map(|label| Self::bits(label.value(), 0).unwrap_or(0));
                 Op::Switch(
                     labels.zip(blocks().skip(1)).collect(),
                     blocks().next().expect("a switch has a default"),

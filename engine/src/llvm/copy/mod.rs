@@ -75,10 +75,11 @@ impl Copier<'_> {
         copy
     }
 
-    /// The bits of an integer or a float, if there are no more than 128.
-    fn bits(value: Value) -> Option<u128> {
+    /// 128 of the bits of an integer or a float.
+    fn bits(value: Value, limb: u32) -> Option<u128> {
         let mut words = [0; 2];
-        llvm!(ffi::pm_bits(value, &mut words)).then(|| u128::from(words[1]) << 64 | u128::from(words[0]))
+        llvm!(ffi::pm_bits(value, limb, &mut words))
+            .then(|| u128::from(words[1]) << 64 | u128::from(words[0]))
     }
 
     fn data(&mut self, value: Value, ty: &ir::Type) -> ir::Data {
@@ -101,7 +102,15 @@ impl Copier<'_> {
                     .map(|place| Value::new(llvm!(LLVMGetAggregateElement(value.raw(), place))));
                 ir::Data::Items(items.map(|item| self.constant(item)).collect())
             }
-            (Class::Integer | Class::Scalar, _) if let Some(bits) = Self::bits(value) => ir::Data::Bits(bits),
+            (Class::Integer, ir::Type::Int(width @ 129..)) => {
+                let limbs = (0..width.div_ceil(128)).filter_map(|limb| Self::bits(value, limb));
+                let limbs =
+                    limbs.map(|bits| ir::Constant { ty: ir::Type::Int(128), data: ir::Data::Bits(bits) });
+                ir::Data::Items(limbs.map(|limb| ir::Value::Constant(Rc::new(limb))).collect())
+            }
+            (Class::Integer | Class::Scalar, _) if let Some(bits) = Self::bits(value, 0) => {
+                ir::Data::Bits(bits)
+            }
             _ => unsupported(ty.clone(), &format!("the value `{:.60}`", value.printed())),
         }
     }
