@@ -5,6 +5,7 @@
 //! `simplify` finds the conditions that were `&&`, `||` and `?:`, `loops` gives every loop one entry, `layout`
 //! decides where each node stands, `emit` writes the jumps, and `tidy` and `scopes` make the result read well.
 
+mod carried;
 mod coalesce;
 mod emit;
 mod layout;

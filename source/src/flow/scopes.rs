@@ -1,8 +1,9 @@
 //! Declares each variable as late as it can be.
 //!
 //! If its first mention sets it, in a block that holds all the others, that becomes the declaration. Otherwise
-//! it may carry a value from one round of a loop to the next, so it is declared outside all loops.
+//! it is declared in the innermost such block into which it carries no value from an earlier round of a loop.
 
+use super::carried::is_carried_into;
 use crate::tree::{Expr, Stmt, Variable};
 
 /// Statements are numbered in the order of the text, and so are blocks.
@@ -14,6 +15,8 @@ struct Scopes {
     lasts: Vec<Option<usize>>,
     /// For each block, the first statement after it.
     ends: Vec<usize>,
+    /// For each variable, the depth of the block that is to declare it.
+    homes: Vec<usize>,
     open: Vec<Open>,
     next_stmt: usize,
     next_block: usize,
@@ -21,13 +24,13 @@ struct Scopes {
 
 struct Open {
     end: usize,
-    in_loop: bool,
     /// The declarations to put before the statement that is under way.
     wanted: Vec<Stmt>,
 }
 
 pub fn declare(body: Vec<Stmt>, variables: &[Variable], params: usize) -> Vec<Stmt> {
-    let mut scopes = Scopes { lasts: vec![None; variables.len()], ..Scopes::default() };
+    let mut scopes =
+        Scopes { lasts: vec![None; variables.len()], homes: vec![0; variables.len()], ..Scopes::default() };
     scopes.survey(&body);
     let in_memory =
         (params..variables.len()).filter(|it| variables[*it].in_memory && scopes.lasts[*it].is_some());
@@ -35,7 +38,9 @@ pub fn declare(body: Vec<Stmt>, variables: &[Variable], params: usize) -> Vec<St
     for firsts in &mut scopes.firsts {
         firsts.retain(|variable| *variable >= params && !variables[*variable].in_memory);
     }
-    out.append(&mut scopes.place(body, false));
+    scopes.find_homes(&body, false, &mut Vec::new());
+    (scopes.next_stmt, scopes.next_block) = (0, 0);
+    out.append(&mut scopes.place(body));
     out
 }
 
@@ -57,9 +62,33 @@ impl Scopes {
         self.ends[block] = self.firsts.len();
     }
 
-    fn place(&mut self, stmts: Vec<Stmt>, in_loop: bool) -> Vec<Stmt> {
+    /// `around` has the blocks that hold `stmts`: the end of each, whether it is in a loop, and what is left of it.
+    fn find_homes<'a>(
+        &mut self,
+        stmts: &'a [Stmt],
+        in_loop: bool,
+        around: &mut Vec<(usize, bool, &'a [Stmt])>,
+    ) {
+        let end = self.ends[self.next_block];
+        self.next_block += 1;
+        for (place, stmt) in stmts.iter().enumerate() {
+            around.push((end, in_loop, &stmts[place..]));
+            for &variable in &self.firsts[self.next_stmt] {
+                let fits = |&(end, in_loop, rest): &(usize, bool, &[Stmt])| {
+                    self.lasts[variable] < Some(end) && !(in_loop && is_carried_into(rest, variable))
+                };
+                self.homes[variable] = around.iter().rposition(fits).unwrap_or(0);
+            }
+            self.next_stmt += 1;
+            let in_loop = in_loop || matches!(stmt, Stmt::Loop(_));
+            stmt.blocks().into_iter().for_each(|inner| self.find_homes(inner, in_loop, around));
+            around.pop();
+        }
+    }
+
+    fn place(&mut self, stmts: Vec<Stmt>) -> Vec<Stmt> {
         let (own, mut out) = (self.open.len(), Vec::<Stmt>::new());
-        self.open.push(Open { end: self.ends[self.next_block], in_loop, wanted: Vec::new() });
+        self.open.push(Open { end: self.ends[self.next_block], wanted: Vec::new() });
         self.next_block += 1;
         for mut stmt in stmts {
             for variable in std::mem::take(&mut self.firsts[self.next_stmt]) {
@@ -70,16 +99,12 @@ impl Scopes {
                     {
                         stmt = Stmt::Declare(variable, Some(value.clone()))
                     }
-                    _ => {
-                        let home = self.open.iter().rposition(|open| holds_all(open) && !open.in_loop);
-                        self.open[home.unwrap_or(0)].wanted.push(Stmt::Declare(variable, None));
-                    }
+                    _ => self.open[self.homes[variable]].wanted.push(Stmt::Declare(variable, None)),
                 }
             }
             self.next_stmt += 1;
-            let in_loop = in_loop || matches!(stmt, Stmt::Loop(_));
             for inner in stmt.blocks_mut() {
-                *inner = self.place(std::mem::take(inner), in_loop);
+                *inner = self.place(std::mem::take(inner));
             }
             if let Stmt::Loop(it) = &mut stmt {
                 let is_stepped = |variable| {

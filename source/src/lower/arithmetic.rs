@@ -134,7 +134,12 @@ pub fn integers(binary: Binary, nsw: bool, width: u32, a: Expr, b: Expr, is_cert
             return whole.cast(&Type::int(width.next_power_of_two().max(8), sign));
         }
         Binary::Add | Binary::Sub | Binary::Mul => {
-            let cannot_overflow = if binary == Binary::Mul { width <= 8 } else { width <= 16 };
+            let is_small = |it: &Expr| match (&it.op, it.constant()) {
+                (Op::Cast, _) => it.ty.is_signed() && it.args[0].ty.fits(&Type::INT),
+                (_, value) => value.is_some_and(|value| i32::try_from(value).is_ok()),
+            };
+            let cannot_overflow = width <= if binary == Binary::Mul { 8 } else { 16 }
+                || width == 64 && is_small(&a) && is_small(&b);
             let ty =
                 Type::int(room, cannot_overflow || nsw && is_exact(width) && width >= 32 && leaning(&a, &b));
             let step = b

@@ -24,7 +24,6 @@ impl Body<'_, '_> {
         match (&param.copied, ty) {
             (Some((copied, _)), _) => {
                 let (space, ty) = (held.expr.ty.space().unwrap_or(0), self.unit.types.value(copied)?);
-                self.touch = self.touch.max(Touch::Reads);
                 Ok(self.view(held, &ty).cast(&ty.pointer(space)).deref())
             }
             (None, Some(ty)) => Ok(self.fitted(held, ty)),
@@ -48,6 +47,10 @@ impl Body<'_, '_> {
         {
             let value = self.opencl_builtin(&module.globals[place].name, inst, call)?;
             return self.touches(touch).map(|()| value);
+        }
+        // A struct is copied at the call, and so after any call among the arguments.
+        if call.signature.params.iter().any(|param| param.copied.is_some()) {
+            self.touches(Touch::Reads)?;
         }
         let direct = known.filter(|(_, function)| agrees(&call.signature, &function.signature));
         let callee = match direct {

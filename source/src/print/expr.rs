@@ -93,7 +93,10 @@ fn small(expr: &Expr) -> Option<i128> {
 }
 
 pub fn is_byte(expr: &Expr) -> bool {
-    matches!(widened(expr).ty, Type::Int { bits: 8, .. }) && expr.constant().is_none()
+    // A field of one byte is more often a tag than a letter.
+    let bare =
+        uncast(widened(expr)).filter(|inner| inner.ty.is_like(&widened(expr).ty)).unwrap_or(widened(expr));
+    matches!(bare.ty, Type::Int { bits: 8, .. }) && !matches!(bare.op, Op::Member(_) | Op::Literal(_))
 }
 
 /// One way to write an operand.
