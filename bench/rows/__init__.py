@@ -44,7 +44,9 @@ ROWS = {
     "mixes": Row(
         speculation.mixes, "random mixes with the speculative actions (30 CPU-minutes)", only_by_name=True
     ),
-    "source": Row(source.projects, "stb_image, Lua and SQLite as C, and back (6 CPU-minutes)", only_by_name=True),
+    "source": Row(
+        source.projects, "stb_image, Lua and SQLite as C, and back (6 CPU-minutes)", only_by_name=True
+    ),
     "round-trip": Row(source.round_trip, "322 programs as C, and back (20 CPU-minutes)", only_by_name=True),
     "tune-ir": Row(tune.ir_count, "`tune` against -Oz in `ir-count` (40 CPU-minutes)", only_by_name=True),
     "tune-size": Row(tune.text_size, "`tune` against -Oz in `text-size` (40 CPU-minutes)", only_by_name=True),

@@ -1,4 +1,4 @@
-"""Whether states that are written as C compile back to programs that do the same, and how long writing takes."""
+"""Whether states that are written as C compile back to the same programs, and how long writing takes."""
 
 import csv
 import itertools
@@ -62,7 +62,9 @@ def _behaviour(build: Sequence[str | Path], folder: Path, *words: str, seconds: 
         return None
     (folder / "items.db").unlink(missing_ok=True)
     try:
-        return subprocess.run([binary, *words], cwd=folder, capture_output=True, timeout=seconds, check=True).stdout
+        return subprocess.run(
+            [binary, *words], cwd=folder, capture_output=True, timeout=seconds, check=True
+        ).stdout
     except subprocess.SubprocessError:
         return None
 
@@ -71,14 +73,17 @@ def _has_goto(text: str) -> bool:
     return bool(re.search(r"\bgoto\b", re.sub(r'"(?:\\.|[^"\\\n])*"', "", text)))
 
 
-def check(
-    binary: Path, start: Path, passes: str, levels: Sequence[str], expected: bytes, *words: str
-) -> str:
+def check(binary: Path, start: Path, passes: str, levels: Sequence[str], expected: bytes, *words: str) -> str:
     """One of `OUTCOMES`. `levels` are for gcc and for clang."""
-    folder, command = start.parent, [str(binary), "eval", str(start), f"--passes={passes}", "--pass-seconds=600"]
+    folder, command = (
+        start.parent,
+        [str(binary), "eval", str(start), f"--passes={passes}", "--pass-seconds=600"],
+    )
 
     def write(name: str) -> subprocess.CompletedProcess[str]:
-        return subprocess.run([*command, "-o", folder / name], env=environment({}), capture_output=True, text=True)
+        return subprocess.run(
+            [*command, "-o", folder / name], env=environment({}), capture_output=True, text=True
+        )
 
     if (written := write("state.c")).returncode != 0:
         outcome = REFUSED
@@ -90,7 +95,10 @@ def check(
             return SAME
         outcome = WRONG
     # A pass may have crashed, or made a state that is itself wrong.
-    if write("state.bc").returncode != 0 or _behaviour(["clang-22", folder / "state.bc"], folder, *words) != expected:
+    if (
+        write("state.bc").returncode != 0
+        or _behaviour(["clang-22", folder / "state.bc"], folder, *words) != expected
+    ):
         outcome = FAULTY
     progress(f"  {outcome}: {start.stem} after '{passes}' at {' '.join(levels)} {written.stderr:.300}")
     return outcome
@@ -149,12 +157,17 @@ def round_trip(bench: Bench) -> None:
     binary = bench.cluster.binary
     tally = trips(binary, iter(bundled()), own) + trips(binary, itertools.count(1), generated)
     kinds = dict.fromkeys(kind for kind, _ in tally)
-    bench.report.paragraph(f"{own} bundled and {generated} csmith programs, each compiled by gcc and by clang.")
-    bench.report.table(["state", *OUTCOMES], [[kind, *(str(tally[kind, own]) for own in OUTCOMES)] for kind in kinds])
+    bench.report.paragraph(
+        f"{own} bundled and {generated} csmith programs, each compiled by gcc and by clang."
+    )
+    bench.report.table(
+        ["state", *OUTCOMES], [[kind, *(str(tally[kind, own]) for own in OUTCOMES)] for kind in kinds]
+    )
     same, wrong, refused, _ = (sum(tally[kind, own] for kind in kinds) for own in OUTCOMES)
     translated = (same + wrong) / (same + wrong + refused)
+    enough = verdict(f"{MIN_TRANSLATED:.0%}", translated >= MIN_TRANSLATED)
     bench.report.paragraph(
-        f"{percent(translated)} were translated ({verdict(f'{MIN_TRANSLATED:.0%}', translated >= MIN_TRANSLATED)}),"
+        f"{percent(translated)} were translated ({enough}),"
         f" and {wrong} were wrong or had a `goto` ({verdict('none', wrong == 0)})."
     )
 
@@ -170,7 +183,9 @@ def _seconds(*command: str | Path) -> float:
     return min(once() for _ in range(3))
 
 
-def project(binary: Path, name: str, sources: Sequence[Path], *words: str) -> Iterator[tuple[list[str], float]]:
+def project(
+    binary: Path, name: str, sources: Sequence[Path], *words: str
+) -> Iterator[tuple[list[str], float]]:
     """A line of the table for the start and for -O3, each with the time that it took."""
     folder = sources[0].parent
     (folder / "program.toml").write_text(f"sources = {[source.name for source in sources]}")
@@ -186,7 +201,18 @@ def project(binary: Path, name: str, sources: Sequence[Path], *words: str) -> It
         # Optimising SQLite twice more would take longer than all the rest.
         outcome = check(binary, state, "", ["-O0" if name == "SQLite" else "-O2"] * 2, expected, *words)
         lines = (folder / "state.c").read_text().count("\n")
-        yield [f"{name}, {kind}", f"{count:,}", f"{lines:,}", number(whole), number(own), number(whole / count * 1e6), outcome], whole
+        yield (
+            [
+                f"{name}, {kind}",
+                f"{count:,}",
+                f"{lines:,}",
+                number(whole),
+                number(own),
+                number(whole / count * 1e6),
+                outcome,
+            ],
+            whole,
+        )
 
 
 def projects(bench: Bench) -> None:
@@ -204,4 +230,6 @@ def projects(bench: Bench) -> None:
     header = ["state", "instructions", "lines of C", "CPU, s", "over IR text, s", "µs each", "gcc and clang"]
     bench.report.table(header, [line for line, _ in lines])
     slowest = max(seconds for _, seconds in lines[-2:])
-    bench.report.paragraph(f"SQLite {verdict(f'in under {MAX_SQLITE_SECONDS} s', slowest < MAX_SQLITE_SECONDS)}.")
+    bench.report.paragraph(
+        f"SQLite {verdict(f'in under {MAX_SQLITE_SECONDS} s', slowest < MAX_SQLITE_SECONDS)}."
+    )
