@@ -73,8 +73,8 @@ def _has_goto(text: str) -> bool:
     return bool(re.search(r"\bgoto\b", re.sub(r'"(?:\\.|[^"\\\n])*"', "", text)))
 
 
-def check(binary: Path, start: Path, passes: str, levels: Sequence[str], expected: bytes, *words: str) -> str:
-    """One of `OUTCOMES`. `levels` are for gcc and for clang."""
+def check(binary: Path, start: Path, passes: str, level: str, expected: bytes, *words: str) -> str:
+    """One of `OUTCOMES`."""
     folder, command = (
         start.parent,
         [str(binary), "eval", str(start), f"--passes={passes}", "--pass-seconds=600"],
@@ -90,7 +90,7 @@ def check(binary: Path, start: Path, passes: str, levels: Sequence[str], expecte
     elif _has_goto((folder / "state.c").read_text()):
         return WRONG
     else:
-        compilers = [["gcc", levels[0]], ["clang-22", "-fuse-ld=lld", levels[1]]]
+        compilers = [["gcc", level], ["clang-22", "-fuse-ld=lld", level]]
         if all(_behaviour([*own, folder / "state.c"], folder, *words) == expected for own in compilers):
             return SAME
         outcome = WRONG
@@ -100,7 +100,7 @@ def check(binary: Path, start: Path, passes: str, levels: Sequence[str], expecte
         or _behaviour(["clang-22", folder / "state.bc"], folder, *words) != expected
     ):
         outcome = FAULTY
-    progress(f"  {outcome}: {start.stem} after '{passes}' at {' '.join(levels)} {written.stderr:.300}")
+    progress(f"  {outcome}: {start.stem} after '{passes}' at {level} {written.stderr:.300}")
     return outcome
 
 
@@ -138,10 +138,12 @@ def trips(binary: Path, programs: Iterator[Path | int], count: int) -> Counter[t
                 return []
             start, dice = folder / f"{source.stem}.bc", random.Random(source.stem)
             output(binary, "eval", source, f"--cflags={CFLAGS}", "-o", start)
-            # One compiler optimises, since that is what finds undefined behaviour, and the other saves time.
+            # Optimising finds undefined behaviour, and is slow: one state of a csmith program gets it.
+            states = draw(dice)
+            chosen = [dice.choice(list(states))] if isinstance(program, int) else list(states)
             return [
-                (kind, check(binary, start, passes, dice.sample(["-O0", "-O2"], 2), expected))
-                for kind, passes in draw(dice).items()
+                (kind, check(binary, start, passes, "-O2" if kind in chosen else "-O0", expected))
+                for kind, passes in states.items()
             ]
 
     with ThreadPoolExecutor(CORES) as pool:
@@ -199,7 +201,7 @@ def project(
         whole = _seconds(binary, "eval", state, "-o", folder / "state.c")
         own = whole - _seconds(binary, "eval", state, "-o", folder / "state.ll")
         # Optimising SQLite twice more would take longer than all the rest.
-        outcome = check(binary, state, "", ["-O0" if name == "SQLite" else "-O2"] * 2, expected, *words)
+        outcome = check(binary, state, "", "-O0" if name == "SQLite" else "-O2", expected, *words)
         lines = (folder / "state.c").read_text().count("\n")
         yield (
             [

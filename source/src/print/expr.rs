@@ -134,10 +134,17 @@ impl Printer<'_> {
         }
     }
 
+    /// A null pointer, for a place where C will give it its type.
+    fn null(&self, expr: &Expr) -> Option<Spelt> {
+        let is_null = expr.op == Op::Literal(0) && expr.ty.space().is_some() && self.dialect == Dialect::C;
+        is_null.then(|| Spelt("NULL".to_owned(), POSTFIX))
+    }
+
     /// Two operands of one type, which C will convert to a common one.
     fn pair(&self, operator: &str, a: &Expr, b: &Expr) -> [Spelt; 2] {
         if a.ty.integer().is_none() {
-            return [self.expr(a), self.expr(b)];
+            let is_free = a.op != b.op;
+            return [a, b].map(|it| self.null(it).filter(|_| is_free).unwrap_or_else(|| self.expr(it)));
         }
         let (wraps, is_pattern) =
             (matches!(operator, "+" | "-" | "*" | "&" | "|" | "^"), matches!(operator, "&" | "|" | "^"));
@@ -179,6 +186,7 @@ impl Printer<'_> {
                 let is_free = *expr.ty.inner() == Type::Void || *inner.ty.inner() == Type::Void || is_text;
                 self.expr(if is_free { inner } else { expr }).0
             }
+            _ if let Some(null) = self.null(expr) => null.0,
             _ if expr.ty.integer().is_some() => self.count(uncast(expr).unwrap_or(expr)).0,
             _ => self.expr(expr).0,
         }
@@ -273,7 +281,7 @@ impl Printer<'_> {
             (Op::Global(global), _) => word(&self.global(*global).name),
             (Op::Literal(bits), _) => Spelt::number(match &expr.ty {
                 Type::Float(float) => self.float(*bits, *float),
-                Type::Pointer(..) if is_c => "NULL".to_owned(),
+                Type::Pointer(_, to) if is_c && **to == Type::Void => "NULL".to_owned(),
                 Type::Pointer(..) => format!("(({})0)", self.ty(&expr.ty)),
                 Type::Named(_) => bits.to_string(),
                 ty => self.integer(*bits, ty, false),
