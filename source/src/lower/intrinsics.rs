@@ -292,7 +292,7 @@ impl Body<'_, '_> {
     fn block_operation(&mut self, inst: &Inst, name: &str) -> Result<Expr> {
         let mut args = Vec::new();
         for arg in &inst.args[..3] {
-            args.push(self.value(arg).map(|value| self.decayed(value))?);
+            args.push(self.value(arg).map(|value| self.unassuming(self.decayed(value)))?);
         }
         let size = args.remove(2).with_sign(false).cast(&self.unit.types.address());
         self.touches(Touch::Acts)?;

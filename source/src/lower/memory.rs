@@ -173,6 +173,18 @@ impl Body<'_, '_> {
         })
     }
 
+    /// Hides where a pointer came from, if its types promise an alignment that could fault. clang looks through
+    /// casts for such promises, and a struct that was packed in the source need not be so in the IR.
+    pub fn unassuming(&self, pointer: Expr) -> Expr {
+        let (Some(space), place) = (pointer.ty.space(), pointer.clone().deref()) else { return pointer };
+        let is_variable = holders(&place).last().is_some_and(|root| root.args.is_empty());
+        let is_cast = pointer.op == Op::Cast && self.unassuming(pointer.args[0].clone()) != pointer.args[0];
+        if !is_cast && (is_variable || holders(&place).all(|it| self.unit.types.align(&it.ty) <= 8)) {
+            return pointer;
+        }
+        pointer.cast(&self.unit.types.address()).cast(&Type::Void.pointer(space))
+    }
+
     /// The place for an access of type `ty`.
     pub fn place(&mut self, address: Held, ty: &Type, access: &Access) -> Expr {
         let mut held = self.tamed(address);
@@ -204,11 +216,14 @@ impl Body<'_, '_> {
             return place;
         }
         let own = if ty.space().is_some() { ty.clone() } else { place.ty.clone() };
+        let is_bare = place.op == Op::Deref && place.args[0].args.iter().all(|from| from.args.is_empty());
+        let pointer =
+            if is_aligned || is_bare { place.address(space) } else { self.unassuming(place.address(space)) };
         let mut qualified = if is_aligned { own.clone() } else { Type::Unaligned(own.clone().into()) };
         if access.volatile {
             qualified = Type::Volatile(qualified.into());
         }
-        Expr::new(Op::Deref, own, [place.address(space).cast(&qualified.pointer(space))])
+        Expr::new(Op::Deref, own, [pointer.cast(&qualified.pointer(space))])
     }
 
     /// How many bytes LLVM reads or writes, if that is fewer than C would.
