@@ -14,8 +14,8 @@ venv=$target/venv
 # g++ also brings libstdc++'s headers, which clang needs for C++ programs, and postgresql brings psql.
 to_run=(gcc g++ llvm-22-dev zlib1g-dev libzstd-dev clang-22 postgresql)
 to_measure=("${to_run[@]}" rabbitmq-server llvm-22 lld-22 csmith libcsmith-dev libstb-dev make iproute2 python3-venv)
-to_test=("${to_measure[@]}" procps xz-utils bzip2 zstd zip openssl util-linux mount)
-for_images=(buildah debootstrap runc)
+to_test=("${to_measure[@]}" procps xz-utils bzip2 zstd zip openssl util-linux mount chromium chromium-driver fonts-dejavu-core)
+for_images=(buildah curl debootstrap runc)
 for_compilergym=(libtinfo5)
 linters=(ruff==0.17.8 mypy==2.5.0)
 

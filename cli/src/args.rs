@@ -75,6 +75,8 @@ pub enum UserCommand {
     },
     /// List the runs, and the processes that serve them
     Status,
+    /// Serve read-only pages of the runs, their episodes and the findings
+    Ui(crate::commands::ui::Args),
     /// Wait for a run to end; in local mode, work on it if nothing else does
     Wait(WaitArgs),
     /// Stop a run, and keep what it has stored
@@ -118,6 +120,8 @@ pub enum UserCommand {
     Migrate,
     /// Check this machine and the servers, and say how to mend what is wrong
     Doctor(crate::commands::doctor::Doctor),
+    /// Print a shell's completions, for `source <(phasemill completions bash)`
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]

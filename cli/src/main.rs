@@ -54,9 +54,9 @@ pub async fn interruptible<T>(work: impl Future<Output = anyhow::Result<T>>) -> 
 }
 
 /// The command line, with the options that shape the process and not its work.
-fn arguments() -> ArgMatches {
+fn command_line() -> clap::Command {
     let monitored = |cli: clap::Command, name| cli.mut_subcommand(name, Monitor::augment_args);
-    monitor::COMMANDS.into_iter().fold(Logs::augment_args(Cli::command()), monitored).get_matches()
+    monitor::COMMANDS.into_iter().fold(Logs::augment_args(Cli::command()), monitored)
 }
 
 fn read<T: FromArgMatches>(arguments: &ArgMatches) -> T {
@@ -85,7 +85,7 @@ fn main() -> ExitCode {
     if let Some(code) = wrapper::run() {
         return code;
     }
-    let arguments = arguments();
+    let arguments = command_line().get_matches();
     let logs = read(&arguments);
     let Err(error) = run(&arguments, &logs) else { return ExitCode::SUCCESS };
     if output::is_closed_pipe(&error) {

@@ -12,9 +12,11 @@ secrets:
   coordinator: {name: phasemill, key: coordinator-url}
   worker: {name: phasemill, key: worker-url}
   client: {name: phasemill, key: client-url}
-  # For KEDA.
+  # For KEDA and the pages.
   reader: {name: phasemill, key: reader-url}
   amqp: {name: phasemill, key: amqp-url}
+  # The pages' password, of at least 16 characters.
+  uiToken: {name: phasemill, key: ui-token}
   # With a name, the certificates of the CAs to trust for both servers.
   ca: {name: "", key: ca.crt}
 
@@ -22,7 +24,7 @@ log:
   format: json
   filter: warn,phasemill=info,lapin=off,sqlx=error
 
-# /healthz, /readyz and /metrics. In an IPv6 cluster, the host is "[::]".
+# /healthz, /readyz and /metrics. The pages listen on this host too. In an IPv6 cluster, the host is "[::]".
 monitor:
   host: 0.0.0.0
   port: 9464
@@ -86,6 +88,20 @@ client:
   affinity: {}
   env: []
 
+# `phasemill ui` behind a Service, under the reader's login.
+ui:
+  enabled: false
+  port: 8640
+  # It has two engines, which rebuild steps and run programs.
+  scratch: 1Gi
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+    limits: {cpu: 2, memory: 5Gi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  env: []
+
 # Pods reach only DNS and the two servers. `to` and `from` are lists of NetworkPolicy peers.
 networkPolicy:
   enabled: true
@@ -96,3 +112,6 @@ networkPolicy:
   monitor:
     from:
       - namespaceSelector: {}
+  # Who may reach the pages, such as your ingress controller. With no peers, only `kubectl port-forward`.
+  ui:
+    from: []

@@ -20,7 +20,9 @@ worker:
   env: [{name: PHASEMILL_WORKER_MEMORY_MIB, value: "2048"}]
 autoscaling: {enabled: true, maxReplicas: 1000000}
 client: {enabled: true}
+ui: {enabled: true, port: 8080}
 networkPolicy:
   postgres: {to: [{ipBlock: {cidr: 10.1.0.0/24}}]}
   rabbitmq: {ports: [5671], to: [{podSelector: {matchLabels: {app: rabbitmq}}}]}
   monitor: {from: []}
+  ui: {from: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: ingress}}}]}

@@ -69,6 +69,14 @@ FROM (VALUES
     ('worker', 'SELECT INSERT', 'store.evaluation store.winner store.shared', NULL),
     ('worker', 'UPDATE', 'store.lease', 'next_position next_episode'),
 
+    -- `ui`, and what it is told by triggers.
+    ('reader client', 'SELECT', 'progress improvements store.improvement', NULL),
+    ('reader client', 'EXECUTE', 'store.findings', NULL),
+    ('client', 'DELETE', 'store.improvement', NULL),
+    ('worker', 'INSERT', 'store.improvement', NULL),
+    ('worker', 'UPDATE', 'store.run', 'states_measured'),
+    ('worker', 'UPDATE', 'store.run_program', 'best_episode'),
+
     ('coordinator worker', 'SELECT', 'store.run_program store.job store.lease', NULL),
     ('coordinator worker', 'INSERT DELETE', 'store.process', NULL),
     ('coordinator worker', 'UPDATE', 'store.process', 'alive_until'),

@@ -6,3 +6,4 @@ SET (programs, ir_count) = (
         SELECT count(*), count(*), coalesce(sum(cardinality(actions)), 0), count(failure)
         FROM store.episode WHERE run = $1)
 WHERE key = $1
+RETURNING store.find_best_episodes(key)

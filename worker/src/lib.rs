@@ -190,7 +190,7 @@ impl Worker {
         // The first and the last job of a program each measure one baseline.
         let ranks = claim.job.ranks();
         let wanted = [ranks.start == 0, ranks.end == config.episodes].map(|wanted| wanted && known.is_none());
-        let mut baselines = [None, None];
+        let (mut baselines, taken_over) = ([None, None], report.states.len().max(1));
         if !new.is_empty() || wanted.contains(&true) {
             self.note(claim, "loading the program").await?;
             let program = self.program(core, claim).await?;
@@ -208,9 +208,11 @@ impl Worker {
             baselines = core.engine.baselines(&program, config, wanted).await?;
         }
         let measured = self.conclude(claim, &mut report, wanted, &mut baselines, start_nanoseconds).await?;
-        let (baselines, spent) = (known.unwrap_or(measured), began.elapsed());
+        let baselines = known.unwrap_or(measured);
+        // The start state is no step's.
+        let effort = (report.states.len().saturating_sub(taken_over), began.elapsed());
         persistently(async || {
-            self.store.record(claim, (&episodes, &searched), &report, baselines, spent).await
+            self.store.record(claim, (&episodes, &searched), &report, baselines, effort).await
         })
         .await
     }

@@ -1,5 +1,6 @@
 //! What each command does.
 
+mod completions;
 pub mod config;
 pub mod corpus;
 pub mod doctor;
@@ -13,6 +14,7 @@ mod run;
 mod serve;
 mod summary;
 pub mod tune;
+pub mod ui;
 mod verify;
 mod verify_evaluations;
 
@@ -70,6 +72,8 @@ pub async fn run(command: UserCommand, site: &mut Site) -> anyhow::Result<()> {
             );
             Table::print_query(&store, STATUS, false).await
         }
+        UserCommand::Ui(args) => ui::run(args, site).await,
+        UserCommand::Completions { shell } => completions::print(shell),
         UserCommand::Actions { space } => crate::pipelines::list(&space).await,
     }
 }

@@ -73,7 +73,7 @@ spec:
       {{- end }}
       env:
         - name: PHASEMILL_DATABASE_URL
-          {{- include "phasemill.secret" (get $values.secrets (eq $component "migrate" | ternary "owner" $component)) | nindent 10 }}
+          {{- include "phasemill.secret" (get $values.secrets (get (dict "migrate" "owner" "ui" "reader") $component | default $component)) | nindent 10 }}
         {{- if ne $component "client" }}
         - {name: PHASEMILL_LOG, value: {{ $values.log.filter | quote }}}
         - {name: PHASEMILL_LOG_FORMAT, value: {{ $values.log.format }}}
@@ -85,6 +85,11 @@ spec:
         {{- end }}
         {{- if eq $component "worker" }}
         - {name: PHASEMILL_GRACE_SECONDS, value: {{ $own.graceSeconds | quote }}}
+        {{- end }}
+        {{- if eq $component "ui" }}
+        - {name: PHASEMILL_UI_LISTEN, value: "{{ $values.monitor.host }}:{{ $own.port }}"}
+        - name: PHASEMILL_UI_TOKEN
+          {{- include "phasemill.secret" $values.secrets.uiToken | nindent 10 }}
         {{- end }}
         {{- if $values.secrets.ca.name }}
         - {name: SSL_CERT_FILE, value: /etc/phasemill/ca.crt}
@@ -105,6 +110,14 @@ spec:
         httpGet: {path: /readyz, port: monitor}
         periodSeconds: 5
         timeoutSeconds: 5
+      {{- else if eq $component "ui" }}
+      ports:
+        - {name: http, containerPort: {{ $own.port }}}
+      {{- range list "livenessProbe" "readinessProbe" }}
+      {{ . }}:
+        httpGet: {path: /healthz, port: http}
+        timeoutSeconds: 10
+      {{- end }}
       {{- end }}
       {{- if eq $component "worker" }}
       {{- $size := dict "cpu" $own.cores "memory" $own.memory "ephemeral-storage" $own.scratch }}

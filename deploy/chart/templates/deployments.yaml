@@ -1,6 +1,6 @@
-{{- range $component := list "coordinator" "worker" "client" }}
+{{- range $component := list "coordinator" "worker" "client" "ui" }}
 {{- $it := list $ $component }}
-{{- if or (ne $component "client") $.Values.client.enabled }}
+{{- if dig "enabled" true (get $.Values $component) }}
 ---
 apiVersion: apps/v1
 kind: Deployment

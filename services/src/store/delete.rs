@@ -54,7 +54,7 @@ impl Store {
         for table in ["agent_episode", "agent_result", "agent_call", "agent_count"] {
             self.delete_rows(table, run, &drop).await?;
         }
-        for table in ["evaluation", "winner", "shared"] {
+        for table in ["evaluation", "winner", "shared", "improvement"] {
             self.delete_rows(table, run, &drop).await?;
         }
         self.delete_rows("episode", run, &episodes_done).await?;

@@ -20,6 +20,10 @@ pub struct Finding {
     /// The program with the shortest way to it, and that way.
     pub program: String,
     pub actions: Vec<String>,
+    /// Where that way is stored, if it is.
+    pub run: Option<String>,
+    pub episode: Option<i32>,
+    pub evaluation: Option<i32>,
 }
 
 /// All that is needed to make a finding happen again.
@@ -45,7 +49,7 @@ struct ExampleRow {
 impl Store {
     /// The most frequent first.
     pub async fn findings(&self) -> anyhow::Result<Vec<Finding>> {
-        Ok(sqlx::query_as(sql!("finding_groups")).fetch_all(&self.pool).await?)
+        Ok(sqlx::query_as(sql!("finding_groups")).bind(None::<i64>).fetch_all(&self.pool).await?)
     }
 
     pub async fn example(&self, finding: &Finding) -> anyhow::Result<Example> {

@@ -9,6 +9,7 @@ macro_rules! sql {
 
 mod agents;
 mod arrival;
+mod browse;
 mod corpora;
 mod delete;
 mod findings;
@@ -35,6 +36,7 @@ use std::time::Duration;
 pub use agents::{Asked, NewJobs, Service};
 use anyhow::Context;
 pub use arrival::Arrival;
+pub use browse::{Improvement, Outline, ProgramResult, RunOverview, Sequence};
 pub use corpora::{Entry, Member, Settled};
 pub use findings::{Example, Finding};
 pub use jobs::{Claim, Lease, Pending, Slice, Slot};

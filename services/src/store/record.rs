@@ -38,8 +38,8 @@ pub(super) struct Rows<'a> {
     pub episodes: Vec<EpisodeRow>,
     states: Vec<StateRow>,
     seen: HashSet<StateId>,
-    /// The lowest cost, then the fewest actions, then the lowest actions.
-    best: Option<(i64, usize, Vec<i16>)>,
+    /// The lowest cost, then the fewest actions, then the lowest actions, then the first episode.
+    best: Option<(i64, usize, Vec<i16>, i32)>,
 }
 
 impl<'a> Rows<'a> {
@@ -71,7 +71,7 @@ impl<'a> Rows<'a> {
     pub fn add_start(&mut self, episode: u32) -> Option<i64> {
         if self.start_cost.is_none() {
             let cost = self.add_state(self.start, (episode, 0))?;
-            self.offer(cost, &[]);
+            self.offer(cost, &[], episode);
             self.start_cost = Some(cost);
         }
         self.start_cost
@@ -86,10 +86,14 @@ impl<'a> Rows<'a> {
         Some(measured.cost(self.reward)? as i64)
     }
 
-    fn offer(&mut self, cost: i64, actions: &[i16]) {
-        let offered = (cost, actions.len(), actions);
-        if self.best.as_ref().is_none_or(|(best, length, known)| offered < (*best, *length, known)) {
-            self.best = Some((cost, actions.len(), actions.to_vec()));
+    fn offer(&mut self, cost: i64, actions: &[i16], episode: u32) {
+        let offered = (cost, actions.len(), actions, episode as i32);
+        if self
+            .best
+            .as_ref()
+            .is_none_or(|(best, length, known, first)| offered < (*best, *length, known, *first))
+        {
+            self.best = Some((cost, actions.len(), actions.to_vec(), episode as i32));
         }
     }
 
@@ -107,7 +111,7 @@ impl<'a> Rows<'a> {
             if std::mem::replace(&mut last, *state) != *state {
                 effective.push(row.actions[place]);
                 if place >= before {
-                    self.offer(row.costs[place], &effective);
+                    self.offer(row.costs[place], &effective, number);
                 }
             }
         }
@@ -128,7 +132,8 @@ impl<'a> Rows<'a> {
         {
             return Ok(());
         }
-        let (best_cost, best_actions) = self.best.as_ref().map(|(cost, _, actions)| (cost, actions)).unzip();
+        let (best_cost, best_actions) =
+            self.best.as_ref().map(|(cost, _, actions, _)| (cost, actions)).unzip();
         let program = sqlx::query(sql!("record_program"))
             .bind(self.place.run)
             .bind(self.place.position)
@@ -136,7 +141,8 @@ impl<'a> Rows<'a> {
             .bind(baselines.o3_cost)
             .bind(baselines.oz_cost)
             .bind(best_cost)
-            .bind(best_actions);
+            .bind(best_actions)
+            .bind(self.best.as_ref().map(|(.., episode)| episode));
         program.execute(&mut *transaction).await?;
         sqlx::query(sql!("record_states")).bind(&self.states).execute(transaction).await?;
         Ok(())
@@ -155,6 +161,8 @@ pub(super) struct Progressed {
     pub episodes: usize,
     pub steps: usize,
     pub failures: usize,
+    /// The steps whose states an engine had to measure.
+    pub measured: usize,
     pub spent: Duration,
 }
 
@@ -177,7 +185,8 @@ impl Claim {
             .bind(by.steps as i64)
             .bind(by.failures as i64)
             .bind(CHANNEL)
-            .bind(by.spent.as_secs_f64());
+            .bind(by.spent.as_secs_f64())
+            .bind(by.measured as i64);
         Ok(progress.fetch_optional(transaction).await?.is_some())
     }
 }
@@ -226,7 +235,8 @@ impl Store {
         Ok(())
     }
 
-    /// Stores the results of all of a job's `episodes`, which took `spent`, and returns the number of steps.
+    /// Stores the results of all of a job's `episodes`, for which an engine `measured` so many states in the
+    /// time `spent`, and returns the number of steps.
     /// It stores nothing if some worker already has, or if the run has been stopped.
     pub async fn record(
         &self,
@@ -234,7 +244,7 @@ impl Store {
         (episodes, searched): (&[Episode], &[Searched]),
         report: &Report,
         baselines: BaselineCosts,
-        spent: Duration,
+        (measured, spent): (usize, Duration),
     ) -> anyhow::Result<Option<u64>> {
         let mut rows =
             Rows::new(claim.place, claim.config.reward, claim.start(), report).with_whole(episodes)?;
@@ -254,7 +264,8 @@ impl Store {
         let searches = searched.iter().map(|searched| (searched.episode, &searched.tried[..]));
         add_evaluations(&mut transaction, claim.place, searches).await?;
         rows.store_states(&mut transaction, baselines).await?;
-        let progressed = Progressed { episodes: episodes.len(), steps, failures, spent };
+        let measured = if claim.config.measure.reuse { measured.min(steps) } else { steps };
+        let progressed = Progressed { episodes: episodes.len(), steps, failures, measured, spent };
         if !claim.advance(&mut transaction, progressed).await? {
             return Ok(None);
         }

@@ -95,7 +95,7 @@ fn signed(actions: &[u16]) -> Vec<i16> {
     actions.iter().map(|action| *action as i16).collect()
 }
 
-fn unsigned(actions: Vec<i16>) -> Vec<u16> {
+pub(super) fn unsigned(actions: Vec<i16>) -> Vec<u16> {
     actions.into_iter().map(|action| action as u16).collect()
 }
 
@@ -274,7 +274,10 @@ impl Store {
             .await?;
         let steps = tried.iter().map(|tried| tried.actions.len()).sum();
         let failures = tried.iter().filter(|tried| tried.outcome.is_err()).count();
-        if !claim.advance(&mut transaction, Progressed { episodes: 1, steps, failures, spent }).await? {
+        if !claim
+            .advance(&mut transaction, Progressed { episodes: 1, steps, failures, measured: 0, spent })
+            .await?
+        {
             return Ok(None);
         }
         if let Some(tuning) = claim.config.tuning().filter(|tuning| round == 0 && tuning.share > 0) {

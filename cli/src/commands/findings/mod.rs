@@ -93,7 +93,7 @@ impl Case {
 
 async fn list(store: &Store) -> anyhow::Result<()> {
     let rows = store.findings().await?.into_iter().map(|finding| {
-        let Finding { id, kind, signature, count, programs, program, actions } = finding;
+        let Finding { id, kind, signature, count, programs, program, actions, .. } = finding;
         [id, kind, signature, count.to_string(), programs.to_string(), program, actions.join(",")]
     });
     Table::print(["id", "kind", "signature", "count", "programs", "program", "actions"], rows)

@@ -59,7 +59,7 @@ fn assert_rows_are_those_of_local_mode(reader: &Home) {
 #[test]
 fn every_variable_that_a_deployment_sets_is_one_that_the_binary_reads() {
     let home = Home::new();
-    let help = home.ok("--help").stdout + &home.ok("worker --help").stdout;
+    let help = ["--help", "worker --help", "ui --help"].map(|line| home.ok(line).stdout).concat();
     let known: Vec<_> = help.split(|c: char| !c.is_ascii_uppercase() && c != '_').collect();
     let used = home.tool(&format!("grep -rhoE PHASEMILL_[A-Z_]+ '{DEPLOY}' '{DEPLOY}/../docs/deploy.md'"));
     for variable in used.lines() {
@@ -95,7 +95,7 @@ fn the_chart_is_admitted_under_the_restricted_standard_with_warnings_as_errors()
     until("the budget covers the workers", || {
         cluster.get("pdb plain-phasemill-worker")["status"]["expectedPods"] == 2
     });
-    assert_eq!(cluster.get("scaledobjects,secrets")["items"], json!([]));
+    assert_eq!(cluster.get("scaledobjects,secrets,services")["items"], json!([]));
     let policy = cluster.get("networkpolicy plain-phasemill-network");
     let labels = policy["spec"]["podSelector"]["matchLabels"].as_object().unwrap();
     let selector = Vec::from_iter(labels.iter().map(|(label, value)| format!("{label}={}", text(value))));
@@ -110,6 +110,24 @@ fn the_chart_is_admitted_under_the_restricted_standard_with_warnings_as_errors()
     let release = "a-release-whose-name-is-as-long-as-helm-lets-it-be-53";
     cluster.apply(release, &format!("--values '{DEPLOY}/test/everything.yaml'"));
     cluster.pods(release, "client", 1);
+    let ui = cluster.pods(release, "ui", 1).remove(0);
+    let (service, container) = (&cluster.get("services")["items"][0], &ui["spec"]["containers"][0]);
+    let policy = cluster.get(&format!("networkpolicy {}", text(&service["metadata"]["name"])));
+    for selector in [&service["spec"]["selector"], &policy["spec"]["podSelector"]["matchLabels"]] {
+        assert_eq!(selector["app.kubernetes.io/component"], "ui");
+        assert!(
+            selector
+                .as_object()
+                .unwrap()
+                .iter()
+                .all(|(label, value)| ui["metadata"]["labels"][label] == *value)
+        );
+    }
+    assert_eq!(service["spec"]["ports"][0]["targetPort"], container["ports"][0]["name"]);
+    assert_eq!(policy["spec"]["ingress"][0]["ports"][0]["port"], container["ports"][0]["containerPort"]);
+    let secrets =
+        list(&container["env"]).iter().filter_map(|it| it["valueFrom"]["secretKeyRef"]["key"].as_str());
+    assert_eq!(Vec::from_iter(secrets), ["reader-url", "ui-token"]);
     let scaled = &cluster.get("scaledobjects")["items"][0]["spec"];
     let workers = cluster.get(&format!("deployment {}", text(&scaled["scaleTargetRef"]["name"])));
     let limits = &workers["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"];
@@ -169,11 +187,13 @@ fn the_charts_pods_complete_an_executed_run_while_confined() {
     let mut secret = BTreeMap::from(ROLES.map(|role| (format!("{role}-url"), secured.url(role))));
     secret.insert("amqp-url".to_owned(), servers.broker.clone());
     secret.insert("ca.crt".to_owned(), servers.home.read("ca.crt"));
+    secret.insert("ui-token".to_owned(), "a-token-of-the-test".to_owned());
 
     // The containers share this machine's network, so each server's pod comes from a release with its own port.
     let settings =
         "--set client.enabled=true,autoscaling.enabled=true,worker.cores=1,secrets.ca.name=phasemill";
-    let ports = [("coordinator", free_port()), ("worker", free_port())];
+    let (ports, ui_port) = ([("coordinator", free_port()), ("worker", free_port())], free_port());
+    let settings = format!("{settings},ui.enabled=true,ui.port={ui_port}");
     for (release, port) in ports {
         cluster.apply(release, &format!("{settings} --set monitor.host=127.0.0.1,monitor.port={port}"));
     }
@@ -208,6 +228,18 @@ fn the_charts_pods_complete_an_executed_run_while_confined() {
     succeed(client.exec(&words("phasemill eval builtin/n-body --observe runtime")));
     let report = succeed(worker_container.exec(&words("phasemill doctor")));
     assert_contains(&report, "workers: 1, cores: 1,");
+
+    let (ui_container, arguments) = realise(&pod("worker", "ui"), &secret);
+    let mut ui = Background::start(ui_container.run(&arguments));
+    ui.wait_for("http://");
+    let address = format!("127.0.0.1:{ui_port}");
+    assert_eq!(["/healthz", "/"].map(|path| get(&address, path).unwrap().0), [200, 401]);
+    let hot = format!("http://{address}/episode?run=first&program=n-body&episode=0&view=hot");
+    until("the pages' pod has run a program", || {
+        reader
+            .tool(&format!("curl -fsS --noproxy '*' --oauth2-bearer {} {hot}", secret["ui-token"]))
+            .contains("Estimated cycles")
+    });
 
     let inspect =
         "grep -E 'Uid|CapBnd|NoNewPrivs|Seccomp:' /proc/self/status; touch /var/tmp/x; unshare --user true";
