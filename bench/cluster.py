@@ -47,7 +47,7 @@ def _stop(process: subprocess.Popen[str]) -> None:
 
 
 @contextmanager
-def _serving(binary: Path, settings: Mapping[str, str], *arguments: str) -> Iterator[subprocess.Popen[str]]:
+def serving(binary: Path, settings: Mapping[str, str], *arguments: str) -> Iterator[subprocess.Popen[str]]:
     """Runs a command that works until it is stopped. Its log is shown if something goes wrong meanwhile."""
     with (
         tempfile.TemporaryFile("w+") as log,
@@ -77,7 +77,7 @@ def _serving(binary: Path, settings: Mapping[str, str], *arguments: str) -> Iter
 def _up(binary: Path, workers: int, *, local: bool) -> Iterator[Site]:
     with tempfile.TemporaryDirectory(prefix="phasemill-bench-") as home:
         settings = {"PHASEMILL_HOME": home}
-        with _serving(binary, settings, "up", f"--workers={workers}", *(["--local"] if local else [])) as up:
+        with serving(binary, settings, "up", f"--workers={workers}", *(["--local"] if local else [])) as up:
             assert up.stdout
             while (DATABASE_URL if local else AMQP_URL) not in settings:
                 name, _, url = up.stdout.readline().strip().removeprefix("export ").partition("=")
@@ -134,8 +134,8 @@ class Cluster(ExitStack):
         try:
             output(self.binary, "migrate", settings=settings)
             with (
-                _serving(self.binary, settings, "coordinator") as coordinator,
-                _serving(self.binary, settings, "worker", f"--workers={workers}") as worker,
+                serving(self.binary, settings, "coordinator") as coordinator,
+                serving(self.binary, settings, "worker", f"--workers={workers}") as worker,
             ):
                 parts = {**servers.parts, COORDINATOR: coordinator.pid, WORKERS: worker.pid}
                 site = Site(self.binary, settings, parts)

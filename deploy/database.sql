@@ -3,7 +3,8 @@
 --
 --   psql "$ADMIN_URL" -f deploy/database.sql [-v database=NAME]
 --
--- The owner then runs `phasemill migrate`, which grants the others their privileges.
+-- The owner then runs `phasemill migrate`, which grants the others their privileges. Logins that exist, as when the
+-- database is made again for a restore, keep their passwords.
 \set ON_ERROR_STOP on
 \if :{?database}
 \else
@@ -21,6 +22,7 @@ SELECT format('CREATE ROLE %I LOGIN PASSWORD %L', :'database' || '_' || role, pa
 FROM (VALUES ('owner', :'owner_password'), ('coordinator', :'coordinator_password'), ('worker', :'worker_password'),
              ('client', :'client_password'), ('reader', :'reader_password'), ('agent', :'agent_password'))
     AS login (role, password)
+WHERE NOT EXISTS (SELECT FROM pg_roles WHERE rolname = :'database' || '_' || role)
 \gexec
 
 -- A managed server's administrator is no superuser, and can give a database only to a role that it is in.

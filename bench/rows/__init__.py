@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..context import Bench
-from . import agents, export, faults, limits, rewards, scale, speed, storage, tune
+from . import agents, export, faults, limits, rewards, scale, speed, storage, survey, tune
 
 
 class Row(NamedTuple):
@@ -27,6 +27,7 @@ ROWS = {
     "agents": Row(agents.agents, "an agent's steps, alone and in batches", needs_compilergym=True),
     "rewards": Row(rewards.rewards, "how well the costs rank states by their runtime"),
     "faults": Row(faults.faults, "rows and recovery through 200 faults"),
+    "survey": Row(survey.survey, "every command, view, function, Python call and page, small and large"),
     "tune-ir": Row(tune.ir_count, "`tune` against -Oz in `ir-count` (40 CPU-minutes)", only_by_name=True),
     "tune-size": Row(tune.text_size, "`tune` against -Oz in `text-size` (40 CPU-minutes)", only_by_name=True),
     "tune-time": Row(tune.runtime, "`tune` against -O3 in `runtime` (40 CPU-minutes)", only_by_name=True),

@@ -8,6 +8,7 @@ import io
 import json
 import math
 import os
+import re
 import shutil
 import subprocess
 from collections import defaultdict
@@ -385,3 +386,19 @@ def test_what_an_export_claims_is_checked(site, tmp_path, edit, complaint):
 def test_an_export_that_was_only_rewritten_is_imported(site, tmp_path, expected):
     site.run("import", forge(site, tmp_path / "rewritten", lambda _: None), "--name=rewritten")
     assert len(site.sql("SELECT step FROM steps WHERE run = 'rewritten'")) == len(expected["steps"])
+
+
+def test_the_manuals_examples_run(site, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/datasets.md").read_text()
+    monkeypatch.chdir(site.folder)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", site.folder / "cache")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "first-data")
+    tables, episodes = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (query,) = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
+    names = {}
+    site.run("export", "all", "-o", "first-data", "--split=1,0,0")
+    exec(tables, names)
+    assert len(duckdb.sql(query).fetchall()) == len(names["steps"]) > 0
+    site.run("export", "all", "-o", "first-data", "--split=1,0,0", "--format=minari", "--overwrite")
+    exec(episodes, names)
+    assert names["dataset"].total_steps == len(names["steps"])

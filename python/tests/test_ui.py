@@ -17,7 +17,9 @@ from selenium import webdriver
 TOKEN = "a-token-of-the-test"
 NASTY = "../<img src=x onerror=alert(1)>&run=\"é' #?"
 MARKUP = '<b>bold</b><script>document.title = "run"</script>'
-QUIET = "--disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+QUIET = (
+    "--disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+)
 
 
 @contextmanager
@@ -55,7 +57,13 @@ def chromium():
     assert binary and driver, "these tests need the Debian packages chromium and chromium-driver"
     options = webdriver.ChromeOptions()
     options.binary_location = binary
-    for flag in ["--headless", "--disable-gpu", "--disable-dev-shm-usage", "--no-proxy-server", *QUIET.split()]:
+    for flag in [
+        "--headless",
+        "--disable-gpu",
+        "--disable-dev-shm-usage",
+        "--no-proxy-server",
+        *QUIET.split(),
+    ]:
         options.add_argument(flag)
     options.add_argument("--window-size=1300,1000")
     options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
@@ -112,7 +120,9 @@ def number(text):
 
 def get(address, path="/", **headers):
     connection = http.client.HTTPConnection(urlsplit(address).netloc)
-    connection.request("GET", path, headers={name.replace("_", "-"): value for name, value in headers.items()})
+    connection.request(
+        "GET", path, headers={name.replace("_", "-"): value for name, value in headers.items()}
+    )
     answer = connection.getresponse()
     return answer.status, answer.read(), answer.headers
 
@@ -142,7 +152,10 @@ def test_a_runs_page_agrees_with_the_views(browser, site):
         assert number(browser.text(f"#{chart} .strong title").split()[-1]) == pytest.approx(mean, abs=0.051)
         assert browser.each(f"#{chart} .faint title") != []
 
-    for chart, view, worse in ("rewards", "steps", "reward < 0"), ("returns", "episodes", "final_cost > start_cost"):
+    for chart, view, worse in (
+        ("rewards", "steps", "reward < 0"),
+        ("returns", "episodes", "final_cost > start_cost"),
+    ):
         (row,) = site.sql(
             f"""SELECT count(*) AS all, count(*) FILTER (WHERE {worse}) AS worse
                 FROM {view} WHERE run = 'first' AND status = 'ok'"""
@@ -170,14 +183,20 @@ def test_an_episode_shows_each_step_and_its_command_gives_its_state(browser, sit
     browser.follow(f"{best['best_cost']:,}")
     episode = int(browser.text("h1").split()[1])
     steps = site.sql(
-        "SELECT * FROM steps WHERE run = 'first' AND program = 'collatz' AND episode = %s ORDER BY step", episode
+        "SELECT * FROM steps WHERE run = 'first' AND program = 'collatz' AND episode = %s ORDER BY step",
+        episode,
     )
     assert min(step["cost_after"] for step in steps) == best["best_cost"]
-    assert [row[1:3] for row in browser.rows("steps")[1:]] == [[s["action"], f"{s['cost_after']:,}"] for s in steps]
+    assert [row[1:3] for row in browser.rows("steps")[1:]] == [
+        [s["action"], f"{s['cost_after']:,}"] for s in steps
+    ]
     heights = browser.each("#curve circle", "it.cy.baseVal.value")[1:]
     assert heights[[step["cost_after"] for step in steps].index(best["best_cost"])] == max(heights)
     printed = reproduce(browser, site, tmp_path)
-    assert [printed["state"], int(printed["est_cycles"])] == [steps[-1]["state_after"], steps[-1]["cost_after"]]
+    assert [printed["state"], int(printed["est_cycles"])] == [
+        steps[-1]["state_after"],
+        steps[-1]["cost_after"],
+    ]
     download = "/start.bc?run=first&program=collatz"
     (tmp_path / "fetched.bc").write_bytes(get(browser.address, download)[1])
     assert evaluated(tmp_path / "fetched.bc", [], "ir-count")["state"] == steps[0]["state_before"]
@@ -187,7 +206,9 @@ def test_an_episode_shows_each_step_and_its_command_gives_its_state(browser, sit
     assert browser.text("#step h2") == f"Step {step['step']}: {step['action']}"
     for tab, form in ("IR", "ll"), ("C", "c"):
         browser.follow(tab)
-        before, after = (site.run("show", step[state], f"--emit={form}") for state in ["state_before", "state_after"])
+        before, after = (
+            site.run("show", step[state], f"--emit={form}") for state in ["state_before", "state_after"]
+        )
         removed, added = browser.each(".diff del"), browser.each(".diff ins")
         assert removed and all(line.rstrip() in before for line in removed)
         assert all(line.rstrip() in after for line in added)
@@ -217,7 +238,9 @@ def test_the_list_follows_a_run_without_being_reloaded(browser, site, programs):
 
     browser.open("/")
     browser.chromium.execute_script("window.untouched = true")
-    site.run("run", programs / "gcd.c", "--name=live", "--episodes=1000000000", "--reward=ir-count", "--detach")
+    site.run(
+        "run", programs / "gcd.c", "--name=live", "--episodes=1000000000", "--reward=ir-count", "--detach"
+    )
     try:
         row = until(lambda: (row := shown())[1] == "running" and row[3] != "0" and "core" in row[6] and row)
     finally:
@@ -245,14 +268,21 @@ def test_the_share_reused_counts_repeated_states_and_episodes_taken_over(browser
 
 def test_names_code_and_failures_are_shown_as_text(browser, site, tmp_path):
     text = MARKUP.replace('"', "'")
-    source = f'@s = constant [{len(text)} x i8] c"{text}"\ndefine void @"{text}"() gc "statepoint-example" {{ ret void }}'
+    source = f'@s = constant [{len(text)} x i8] c"{text}"\ndefine void @"{text}"() {{ ret void }}'
     name = NASTY.removeprefix("../")
     (tmp_path / f"{name}.ll").write_text(source)
     (tmp_path / "list").write_text("dce,trigger-verifier-error\n")
     options = ["--reward=ir-count", "--policy=list", f"--sequences={tmp_path / 'list'}"]
     site.run("run", tmp_path / f"{name}.ll", f"--name={NASTY}", *options)
     browser.open("/")
-    pages = [(NASTY, NASTY), (name, name), ("Episode 0", name), ("start", text), ("C", "<b>bold"), ("Findings", name)]
+    pages = [
+        (NASTY, NASTY),
+        (name, name),
+        ("Episode 0", name),
+        ("start", text),
+        ("C", "<b>bold"),
+        ("Findings", name),
+    ]
     for link, expected in pages:
         browser.follow(link, within="body")
         assert expected in browser.text()
@@ -277,7 +307,9 @@ def test_a_finding_leads_to_its_step_and_its_command_fails_alike(browser, site, 
 
 
 def test_a_tuning_shows_its_winners(browser, site, programs, tmp_path):
-    site.run("tune", programs / "sieve.c", "--name=tuned", "--reward=ir-count", "--budget=40evals", "--share=0")
+    site.run(
+        "tune", programs / "sieve.c", "--name=tuned", "--reward=ir-count", "--budget=40evals", "--share=0"
+    )
     (best,) = site.sql("SELECT * FROM best WHERE run = 'tuned'")
     browser.open("/run", run="tuned")
     assert browser.rows("programs")[0][1:3] == [str(best["baseline_cost"]), str(best["best_cost"])]
@@ -293,7 +325,7 @@ def test_a_large_run_is_sampled_throughout_and_says_so(browser, site, programs):
     # The earlier half of these episodes gain, and the later half lose.
     site.sql(
         """INSERT INTO store.episode (run, position, episode, actions, states, costs)
-           SELECT run, position, n, actions, states, ARRAY[start_cost + CASE WHEN n < 32000 THEN -5 ELSE 5 END]
+           SELECT run, position, n, actions, states, ARRAY[start_cost + n / 32000 * 10 - 5]
            FROM store.episode JOIN store.run_program USING (run, position), generate_series(1, 63999) AS n
            WHERE run = (SELECT key FROM store.run WHERE name = 'large')"""
     )
@@ -301,7 +333,8 @@ def test_a_large_run_is_sampled_throughout_and_says_so(browser, site, programs):
     for card in "over-episodes", "rewards", "returns", "effects":
         assert "From a sample" in browser.text(f"#{card} .note")
     better, worse = (
-        sum(number(bar.split()[0]) for bar in browser.each(f"#rewards .{side}")) for side in ["better", "worse"]
+        sum(number(bar.split()[0]) for bar in browser.each(f"#rewards .{side}"))
+        for side in ["better", "worse"]
     )
     assert better + worse < 32000 and better == pytest.approx(worse, rel=0.01)
 

@@ -90,3 +90,23 @@ fn sql_prints_csv_to_a_pipe_and_a_table_to_a_terminal() {
     let screen = home.on_terminal("sql 'SELECT 1 AS one, 22 AS two'");
     assert_eq!(Vec::from_iter(screen.split_whitespace()), ["one", "two", "1", "22"]);
 }
+
+#[test]
+fn bash_completes_commands_options_and_values_but_nothing_hidden() {
+    let home = Home::new();
+    home.write("script", home.ok("completions bash").stdout);
+    let offered = |line: &str| {
+        let ask = format!(
+            "source ./script; COMP_WORDS=(phasemill {line}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+             _phasemill phasemill \"${{COMP_WORDS[-1]}}\" \"${{COMP_WORDS[-2]}}\"; printf %s \"${{COMPREPLY[*]}}\""
+        );
+        home.tool(&format!("bash -c {}", shlex::try_quote(&ask).unwrap()))
+    };
+    let lines =
+        ["ex", "corpus ge", "run --rew", "run --reward te", "worker --moni", "ui --log", "eng", "findings t"];
+    let expected = ["export", "generate", "--reward", "text-size", "--monitor", "--log-format", "", ""];
+    assert_eq!(lines.map(offered), expected);
+    for shell in ["zsh", "fish", "elvish", "powershell"] {
+        assert_contains(&home.ok(&format!("completions {shell}")).stdout, "no-reuse");
+    }
+}

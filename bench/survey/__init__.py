@@ -1,0 +1,1 @@
+"""The parts of the row `survey`. Each times one kind of thing, at one of two sizes."""
