@@ -23,7 +23,7 @@ use tokio::sync::Mutex;
 
 use crate::diff::{Diff, Language};
 
-const PATIENCE: Duration = Duration::from_millis(600);
+const PATIENCE: Duration = Duration::from_millis(500);
 const RESULTS: usize = 32;
 const ENGINE_MIB: u64 = 512;
 

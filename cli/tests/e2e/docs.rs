@@ -1,7 +1,8 @@
 //! The manual's commands, SQL and files work as they are written, and what it names exists.
 //!
-//! `fixtures/manual/prelude.sh` makes the commands' work small, and says which tools are not run. Python's examples
-//! are run by python/tests, and those of agents.md by the tests of agents.
+//! `fixtures/manual/prelude.sh` makes the commands' work small, and says which tools are not run. A page that
+//! needs more than [`desk`] has a script of its own name there, which is run first. Python's examples are run by
+//! python/tests, and those of agents.md by the tests of agents.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -72,16 +73,15 @@ fn each_pages_commands_work_for_a_new_user() {
         if script.contains("first") && !script.contains("--name first") {
             earlier += "phasemill run my-programs --name first\n";
         }
-        if script.contains("findings") {
-            earlier +=
-                "phasemill run fixtures/failing/no-poll.ll --reward ir-count --finish place-safepoints\n";
+        let (home, own) = (desk(), page.trim_start_matches("docs/").replace(".md", ".sh"));
+        if home.path(&own).exists() {
+            earlier += &home.read(&own);
         }
-        let home = desk();
         follow(&home, page, &(earlier + &script));
         home.assert_nothing_is_left();
         followed += 1;
     }
-    assert!(followed >= 11, "only {followed} pages have commands");
+    assert!(followed >= 13, "only {followed} pages have commands");
 }
 
 #[test]
@@ -123,8 +123,9 @@ fn what_a_page_shows_as_printed_is_printed() {
 fn the_example_files_are_accepted() {
     let home = desk();
     home.write("whole/main.c", PROGRAM);
+    home.write("whole/src/main.c", PROGRAM);
     for empty in
-        "table.c input.txt expected.txt large.txt data/words.txt data/typical.txt data/odd.txt".split(' ')
+        "table.c input.txt expected.txt large.txt data/words.txt data/typical.txt data/odd.txt data/1.pcm _finfo_dataset".split(' ')
     {
         home.write(&format!("whole/{empty}"), "");
     }
