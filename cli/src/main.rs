@@ -46,11 +46,24 @@ pub async fn interruption() -> anyhow::Result<()> {
 
 /// Drops `work` on an interruption, which ends its children and removes its scratch files.
 pub async fn interruptible<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    interruptible_with("", work).await
+}
+
+/// The same, with `advice` on how to go on.
+pub async fn interruptible_with<T>(
+    advice: &str,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
     tokio::select! {
         biased;
-        stopped = interruption() => stopped.and(Err(Interrupted(String::new()).into())),
+        stopped = interruption() => stopped.and(Err(Interrupted(advice.to_owned()).into())),
         result = work => result,
     }
+}
+
+/// For a server, whose usual end is an interruption.
+pub async fn until_interrupted(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    interruptible(work).await.or_else(|error| error.downcast::<Interrupted>().map(drop))
 }
 
 /// The command line, with the options that shape the process and not its work.

@@ -4,7 +4,7 @@ use anyhow::ensure;
 
 use crate::progress::Bar;
 use crate::site::Site;
-use crate::{Interrupted, interruption};
+use crate::{interruptible, interruptible_with};
 
 pub async fn cancel(name: &str, site: &mut Site) -> anyhow::Result<()> {
     let store = site.store().await?;
@@ -23,13 +23,9 @@ pub async fn delete(name: &str, site: &mut Site) -> anyhow::Result<()> {
     let run = store.progress(name).await?;
     let bar = Bar::new("deleting", "episodes", run.episodes_done as u64);
     let advice = format!("; `phasemill delete {}` deletes the rest", shlex::try_quote(name)?);
-    tokio::select! {
-        biased;
-        stopped = interruption() => stopped.and(Err(Interrupted(advice).into()))?,
-        deleted = store.delete(run.key, |episodes| bar.advance(episodes)) => deleted?,
-    }
+    interruptible_with(&advice, store.delete(run.key, |episodes| bar.advance(episodes))).await?;
     if !site.is_cluster() {
-        crate::interruptible(store.vacuum()).await?;
+        interruptible(store.vacuum()).await?;
     }
     Ok(())
 }

@@ -20,7 +20,7 @@ use crate::progress::Bar;
 use crate::selection::Selection;
 use crate::site::Site;
 use crate::workforce::{Engines, Workforce};
-use crate::{Interrupted, interruptible, interruption};
+use crate::{Interrupted, interruptible, interruptible_with};
 
 /// The least time between two looks at a run, however fast its jobs end.
 const GLANCE: Duration = Duration::from_millis(20);
@@ -226,13 +226,7 @@ async fn follow(site: &mut Site, store: &Store, name: &str, own: Option<Own>) ->
         Some(_) => format!("; what was stored is kept, and `phasemill resume {quoted}` goes on from there"),
         None => format!("; the run goes on, and `phasemill wait {quoted}` follows it"),
     };
-    let end = async {
-        tokio::select! {
-            biased;
-            stopped = interruption() => stopped.and(Err(Interrupted(advice.clone()).into())),
-            last = watch(site, store, &first) => last,
-        }
-    };
+    let end = interruptible_with(&advice, watch(site, store, &first));
     let (coordinator, workers) = own.map(|own| (own.coordinator, own.workers)).unzip();
     let last =
         Workforce { coordinator, workers, broker: None, only: Some(first.key) }.work_until(store, end).await;

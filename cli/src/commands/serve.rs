@@ -7,10 +7,10 @@ use phasemill_services::store::{ProcessId, Store};
 use phasemill_worker::Engine;
 
 use crate::args::Workers;
-use crate::interruption;
 use crate::output::print_line;
 use crate::site::{AMQP_URL, DATABASE_URL, Site};
 use crate::workforce::{Engines, Workforce};
+use crate::{interruption, until_interrupted};
 
 fn with_engines(workers: Workers) -> Option<(Workers, Engines)> {
     Some((workers, Engines::of(workers.count(), Engine::in_background)))
@@ -50,13 +50,7 @@ pub async fn up(local: bool, workers: Workers, site: &mut Site) -> anyhow::Resul
         urls += &format!("\nexport {AMQP_URL}={url}");
         broker = Some(Broker::connect(&url, store.queue_name().await?).await?);
     }
-    let end = async {
-        tokio::select! {
-            biased;
-            stopped = interruption() => stopped,
-            failed = announce(&store, &urls) => failed,
-        }
-    };
+    let end = until_interrupted(announce(&store, &urls));
     Workforce { coordinator: Some(ProcessId::random()), workers: with_engines(workers), broker, only: None }
         .work_until(&store, end)
         .await

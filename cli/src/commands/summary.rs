@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use indicatif::HumanCount;
-use phasemill_services::store::{Best, Progress, Store};
+use phasemill_services::store::{ProgramResult, Progress, Store};
 
 use crate::output::{aligned, print_line, sql_string};
 
@@ -46,15 +46,15 @@ pub async fn print(
         "vs -O3",
         "best sequence",
     ]);
-    for Best { program, start_cost, o3_cost, best_cost, best_actions } in
-        store.best(&run.name, MOST_PROGRAMS).await?
+    for ProgramResult { name, start_cost, o3_cost, best_cost, best_actions, .. } in
+        store.results(run.key, Some(""), MOST_PROGRAMS).await?
     {
         let [start, best] = [start_cost, best_cost].map(|cost| cost.map_or("-".to_owned(), count));
-        let actions = best_actions
-            .filter(|actions| !actions.is_empty())
-            .map_or("-".to_owned(), |actions| actions.join(","));
+        let actions = best_actions.into_iter().flatten();
+        let actions = Vec::from_iter(actions.map(|number| &*run.config.space.actions[number as usize].name));
+        let actions = if actions.is_empty() { "-".to_owned() } else { actions.join(",") };
         table.add_row([
-            program,
+            name,
             start,
             best,
             change(best_cost, start_cost),

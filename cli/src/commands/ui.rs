@@ -4,9 +4,9 @@ use anyhow::Context;
 use phasemill_ui::Access;
 use tokio::net::TcpListener;
 
-use crate::interruption;
 use crate::output::print_line;
 use crate::site::{Site, variable};
+use crate::until_interrupted;
 
 /// It is not an option, since other users can read a command line.
 const TOKEN: &str = "PHASEMILL_UI_TOKEN";
@@ -30,9 +30,5 @@ pub async fn run(Args { listen }: Args, site: &mut Site) -> anyhow::Result<()> {
         print_line(&format!("http://{}/", listener.local_addr()?))?;
         phasemill_ui::serve(listener, store, access).await
     };
-    tokio::select! {
-        biased;
-        stopped = interruption() => stopped,
-        failed = serve => failed,
-    }
+    until_interrupted(serve).await
 }

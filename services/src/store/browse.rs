@@ -1,14 +1,15 @@
 //! What the pages read. Each query reads a bounded number of rows, however large the run.
 
 use phasemill_schema::id::{ProgramId, StateId};
-use phasemill_schema::outcome::{Failure, Trace};
+use phasemill_schema::outcome::Trace;
+use phasemill_schema::search::Tried;
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::QueryAs;
 use sqlx::types::Uuid;
 use sqlx::{FromRow, Postgres};
 
 use super::rows::EpisodeRow;
-use super::search::unsigned;
+use super::search::{EvaluationRow, unsigned};
 use super::{Finding, RunKey, Store};
 
 /// A live run outgrows its statistics, and the planner would then leave the indexes.
@@ -197,12 +198,11 @@ impl Store {
         let query =
             "SELECT * FROM store.evaluation WHERE (run, position, episode, number) = ($1, $2, $3, $4)";
         let query = sqlx::query_as(query).bind(run).bind(program.position).bind(episode).bind(number);
-        let read = |TriedRow { actions, state, cost, failure, detail }| {
-            let status = failure.map(|failure| failure.parse()).transpose()?;
-            let failure = status.map(|status| Failure { status, detail: detail.unwrap_or_default() });
-            let end = state.map(|state| StateId(state.as_u128())).zip(cost);
-            let trace = Trace { failure, ..Trace::default() };
-            Ok(Sequence { actions: unsigned(actions), trace, costs: Vec::new(), end })
+        let read = |row: EvaluationRow| {
+            let Tried { actions, outcome, .. } = row.tried()?;
+            let end = outcome.as_ref().ok().map(|(state, cost)| (*state, *cost as i64));
+            let trace = Trace { failure: outcome.err(), ..Trace::default() };
+            Ok(Sequence { actions, trace, costs: Vec::new(), end })
         };
         self.browse(query).await?.pop().map(read).transpose()
     }
@@ -222,15 +222,6 @@ impl Store {
         });
         Ok((self.browse(sqlx::query_as(sql!("finding_groups")).bind(each)).await?, each))
     }
-}
-
-#[derive(FromRow)]
-struct TriedRow {
-    actions: Vec<i16>,
-    state: Option<Uuid>,
-    cost: Option<i64>,
-    failure: Option<String>,
-    detail: Option<String>,
 }
 
 fn positions(programs: &[ProgramResult]) -> Vec<i32> {

@@ -71,6 +71,7 @@ impl Store {
                 .execute(&mut *transaction)
                 .await?;
         }
+        sqlx::raw_sql(sql!("name_counters")).execute(&mut *transaction).await?;
         sqlx::raw_sql(sql!("grants")).execute(&mut *transaction).await.context("granting privileges")?;
         Ok(transaction.commit().await?)
     }

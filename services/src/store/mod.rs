@@ -46,7 +46,7 @@ pub use precedent::Precedent;
 pub use processes::{Capacity, ProcessId, Role};
 pub use query::{Column, Piece};
 pub use record::{BaselineCosts, stored_bytes};
-pub use runs::{Best, NoSuchRun, Progress, RunKey};
+pub use runs::{NoSuchRun, Progress, RunKey};
 pub use sample::{Drawn, StoredEpisode};
 pub use search::{OtherInput, Round, SharedCosts, Winner};
 pub use snapshot::{Reader, RunEpisode, RunProgram, RunState, StoredRun};

@@ -17,7 +17,7 @@ const MISSING_PROGRAM: [&str; 2] = ["23502", "23503"];
 pub struct RunKey(pub(super) i32);
 
 #[derive(Debug)]
-pub struct NoSuchRun(String);
+pub struct NoSuchRun(pub(super) String);
 
 impl std::fmt::Display for NoSuchRun {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -45,16 +45,6 @@ impl Progress {
     pub fn is_running(&self) -> bool {
         self.status == "running"
     }
-}
-
-/// The best that a run has found for one program.
-#[derive(sqlx::FromRow)]
-pub struct Best {
-    pub program: String,
-    pub start_cost: Option<i64>,
-    pub o3_cost: Option<i64>,
-    pub best_cost: Option<i64>,
-    pub best_actions: Option<Vec<String>>,
 }
 
 impl Store {
@@ -146,11 +136,6 @@ impl Store {
         let query = sqlx::query_scalar("SELECT config FROM store.run WHERE key = $1").bind(run);
         let Json(config) = query.fetch_one(&self.pool).await?;
         Ok(config)
-    }
-
-    pub async fn best(&self, run: &str, limit: i64) -> anyhow::Result<Vec<Best>> {
-        let query = sqlx::query_as("SELECT * FROM run_programs WHERE run = $1 ORDER BY program LIMIT $2");
-        Ok(query.bind(run).bind(limit).fetch_all(&self.pool).await?)
     }
 
     /// How many episodes ended with each status other than `ok`.

@@ -59,7 +59,7 @@ pub struct SharedCosts {
 
 #[derive(sqlx::Type, sqlx::FromRow)]
 #[sqlx(type_name = "store.evaluation")]
-struct EvaluationRow {
+pub(super) struct EvaluationRow {
     run: RunKey,
     position: i32,
     episode: i32,
@@ -71,6 +71,19 @@ struct EvaluationRow {
     failure: Option<String>,
     detail: Option<String>,
     is_first: bool,
+}
+
+impl EvaluationRow {
+    pub fn tried(self) -> anyhow::Result<Tried> {
+        let outcome = match self.state.zip(self.cost) {
+            Some((state, cost)) => Ok((StateId(state.as_u128()), cost as u64)),
+            None => Err(Failure {
+                status: self.failure.unwrap_or_default().parse()?,
+                detail: self.detail.unwrap_or_default(),
+            }),
+        };
+        Ok(Tried { actions: unsigned(self.actions), observation: self.observation.parse()?, outcome })
+    }
 }
 
 #[derive(sqlx::FromRow)]
@@ -310,19 +323,6 @@ impl Store {
     ) -> anyhow::Result<Vec<(Drawn, Tried)>> {
         let query = sqlx::query_as(sql!("sample_evaluations")).bind(run).bind(i64::from(count));
         let rows: Vec<SampledRow> = query.bind(seed as i64).fetch_all(&self.pool).await?;
-        let read = |SampledRow { drawn, evaluation: row }| {
-            let outcome = match row.state.zip(row.cost) {
-                Some((state, cost)) => Ok((StateId(state.as_u128()), cost as u64)),
-                None => Err(Failure {
-                    status: row.failure.unwrap_or_default().parse()?,
-                    detail: row.detail.unwrap_or_default(),
-                }),
-            };
-            Ok((
-                drawn,
-                Tried { actions: unsigned(row.actions), observation: row.observation.parse()?, outcome },
-            ))
-        };
-        rows.into_iter().map(read).collect()
+        rows.into_iter().map(|row| Ok((row.drawn, row.evaluation.tried()?))).collect()
     }
 }

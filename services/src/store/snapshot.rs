@@ -17,7 +17,7 @@ use sqlx::types::{JsonValue, Uuid};
 use sqlx::{AssertSqlSafe, FromRow, Postgres, Row, Transaction};
 
 use super::rows::{EpisodeRow, StateRow};
-use super::{ImportNumber, RunKey, Store, programs};
+use super::{ImportNumber, NoSuchRun, RunKey, Store, programs};
 
 /// A reader may be slow, and nothing may make Postgres leave the indexes.
 pub(super) const SETTINGS: &str = "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0; \
@@ -152,8 +152,7 @@ impl Store {
         let id: String = sqlx::query_scalar("SELECT pg_export_snapshot()").fetch_one(&mut *first).await?;
         let run: Option<StoredRun> =
             sqlx::query_as(sql!("export_run")).bind(name).fetch_optional(&mut *first).await?;
-        let run =
-            run.with_context(|| format!("there is no run called `{name}` (`phasemill status` lists them)"))?;
+        let run = run.with_context(|| NoSuchRun(name.to_owned()))?;
         let join = format!("SET TRANSACTION SNAPSHOT '{id}';");
         let (second, third) = futures::future::try_join(begin(&join), begin(&join)).await?;
         let readers = [first, second, third].map(|transaction| Reader { transaction, run: run.key });

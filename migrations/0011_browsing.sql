@@ -1,4 +1,4 @@
--- What the pages of `phasemill ui` need in order to answer without reading a whole run.
+-- What the pages of `phasemill ui` need in order to answer without reading a whole run, and quicker views.
 
 ALTER TABLE store.run
     -- How many states engines have measured for it. Of earlier runs that is unknown.
@@ -130,3 +130,61 @@ BEGIN ATOMIC
 END;
 
 CREATE OR REPLACE VIEW findings AS SELECT kind, program, actions, signature, count FROM store.findings(NULL);
+
+-- Most numbers take one byte, and plpgsql's time goes by the number of statements.
+CREATE OR REPLACE FUNCTION store.numbers(packed bytea) RETURNS bigint[] LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
+DECLARE
+    numbers bigint[] := '{}';
+    number bigint := 0;
+    shift integer := 0;
+BEGIN
+    FOR place IN 0 .. length(packed) - 1 LOOP
+        IF get_byte(packed, place) >= 128 THEN
+            number := number | ((get_byte(packed, place) - 128)::bigint << shift);
+            shift := shift + 7;
+        ELSIF shift = 0 THEN
+            numbers := numbers || get_byte(packed, place)::bigint;
+        ELSE
+            numbers := numbers || (number | (get_byte(packed, place)::bigint << shift));
+            number := 0;
+            shift := 0;
+        END IF;
+    END LOOP;
+    RETURN numbers;
+END
+$$;
+
+-- services/sql/name_counters.sql makes store.counter_keys. Looking each name up in store.feature takes three times as long.
+CREATE OR REPLACE FUNCTION store.profile(packed bytea) RETURNS jsonb LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE
+SECURITY DEFINER SET search_path = pg_catalog AS $$
+DECLARE
+    numbers bigint[] := store.numbers(packed);
+    members text[] := '{}';
+    counter integer := 0;
+BEGIN
+    FOR place IN 1 .. cardinality(numbers) BY 2 LOOP
+        counter := counter + numbers[place];
+        members := members || ((store.counter_keys() ->> counter) || numbers[place + 1]::text);
+    END LOOP;
+    RETURN '{' || array_to_string(members, ',') || '}';
+END
+$$;
+
+-- In a select list, `unnest` does not first copy each array to a table, which saves a quarter of the time. The steps
+-- are numbered by another `unnest`, since the planner would take `generate_series` for a thousand rows.
+CREATE OR REPLACE VIEW steps AS
+SELECT r.name AS run, p.name AS program, e.episode, s.step, r.action_names[s.action + 1] AS action,
+       CASE WHEN s.after IS NULL THEN e.failure ELSE 'ok' END AS status, s.before <> s.after AS changed,
+       store.hex(s.before) AS state_before, store.hex(s.after) AS state_after, s.cost_before, s.cost_after,
+       (s.cost_before - s.cost_after)::double precision / nullif(p.start_cost, 0) AS reward,
+       CASE r.policy WHEN 'random' THEN 1::double precision / r.choices
+                     WHEN 'no-repeat' THEN 1::double precision / (r.choices - s.step + 1)
+                     ELSE e.probabilities[s.step] END AS probability
+FROM store.run r
+JOIN store.run_program p ON p.run = r.key
+JOIN store.episode e ON (e.run, e.position) = (p.run, p.position)
+CROSS JOIN LATERAL (
+    SELECT unnest(e.actions), unnest(p.start_state || e.states), unnest(e.states), unnest(p.start_cost || e.costs),
+           unnest(e.costs), unnest(array_positions(array_fill(true, ARRAY[cardinality(e.actions)]), true))
+) AS s (action, before, after, cost_before, cost_after, step)
+WHERE s.action IS NOT NULL;
