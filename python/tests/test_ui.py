@@ -320,6 +320,25 @@ def test_a_tuning_shows_its_winners(browser, site, programs, tmp_path):
     assert reproduce(browser, site, tmp_path)["state"] == best["state_after"]
 
 
+def test_an_imported_run_and_an_agents_lead_to_their_best_episodes(browser, site, programs, tmp_path):
+    site.run("export", "first", "--programs", "-o", tmp_path)
+    site.run("import", tmp_path, "--name=copy")
+    site.run("run", programs, "--name=play", "--policy=agent", "--reward=ir-count")
+    for action in "dce", "mem2reg", "sink":
+        site.sql("SELECT agent.submit('me', agent.open('me', 'play', 'gcd'), 1, %s)", action)
+    site.sql("SELECT agent.open('me', 'play', 'gcd')")
+    until(lambda: len(site.sql("SELECT * FROM agent.poll('me', 0)")) == 7)
+    for run, untimed in ("copy", True), ("play", False):
+        (best,) = site.sql("SELECT best_cost FROM run_programs WHERE run = %s AND program = 'gcd'", run)
+        browser.open("/run", run=run)
+        assert ("was imported" in browser.text("#over-time")) == untimed
+        browser.follow(f"{best['best_cost']:,}")
+        assert f"{best['best_cost']:,}" in [row[2] for row in browser.rows("steps")]
+    browser.open("/episode", run="play", program="gcd", episode=3)
+    assert [row[1] for row in browser.rows("steps")] == ["start"]
+    site.run("cancel", "play")
+
+
 def test_a_large_run_is_sampled_throughout_and_says_so(browser, site, programs):
     site.run("run", programs / "gcd.c", "--name=large", "--episodes=1", "--length=1", "--reward=ir-count")
     # The earlier half of these episodes gain, and the later half lose.

@@ -95,7 +95,7 @@ fn programs_from_before_origins_were_recorded_go_by_their_names() {
     home.ok(&format!("run in/sized.c --cflags=-DN=6 --name older {STATIC}"));
     let undo = "DROP TABLE store.mark; DROP FUNCTION store.name_marks;
                 ALTER TABLE store.content DROP expected_output, DROP expected_exit_code, DROP source_state;
-                ALTER TABLE store.run DROP imported;";
+                ALTER TABLE store.run DROP imported CASCADE;";
     let migration = include_str!("../../../migrations/0006_origins.sql");
     home.ok(&format!("sql {}", shlex::try_quote(&format!("{undo}{migration}")).unwrap()));
 
