@@ -41,7 +41,7 @@ def _measure(bench: Bench, inputs: Inputs) -> tuple[dict[str, str], list[Times]]
     sizes = {
         "program": f"{int(counts['instructions']):,} instructions",
         "corpus": f"{int(counts['functions']):,} functions",
-        "sources": f"{len(inputs.sources)} csmith programs",
+        "sources": f"{len(inputs.sources)} from csmith",
         "run": f"{int(counts['steps']):,} stored steps",
         "batch": f"{inputs.batch:,} at once",
     }

@@ -37,6 +37,8 @@ def _on_a_program(shell: Shell, program: Path) -> None:
     shell.time("program", "run --episodes=10", f"{source} --reward=ir-count --name=one")
     (state,) = shell.site.sql("SELECT max(final_state) AS id FROM episodes WHERE run = 'one'")
     shell.time("program", "show", state["id"])
+    shell.time("program", "show --emit=c", state["id"])
+    shell.time("program", "diff", f"one {program.stem} 0")
     shell.time("program", "run --dry-run", f"{source} --reward=ir-count")
     shell.time("program", "tune --budget=10evals", f"{source} --reward=ir-count --recipe=phasemill.toml")
     shell.site = Site(shell.site.binary, {**shell.site.settings, "PHASEMILL_RECIPE": "phasemill.toml"}, {})

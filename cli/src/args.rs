@@ -64,6 +64,8 @@ pub enum UserCommand {
         #[command(flatten)]
         emit: Emit,
     },
+    /// Show what a stored step did to the source
+    Diff(crate::commands::diff::Args),
     /// Run SQL: CSV when piped, a table on a terminal
     Sql {
         /// The query, or - to read it from standard input
@@ -173,6 +175,9 @@ pub struct EvalArgs {
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
+    /// Print what each step does to the source, or to the text that --emit names
+    #[arg(long, conflicts_with_all = ["json", "command", "output"])]
+    pub diff: bool,
     #[command(flatten)]
     pub emit: Emit,
     #[command(flatten)]
@@ -201,7 +206,7 @@ pub struct VerifyArgs {
 
 #[derive(Args)]
 pub struct Emit {
-    /// Write the state as IR text, bitcode or an object file
+    /// Write the state as IR text, bitcode, an object file, C or OpenCL C
     #[arg(long, value_parser = named::<Format>())]
     pub emit: Option<Format>,
     /// Where to write it [default: standard output]

@@ -21,6 +21,7 @@ use rustc_hash::FxHashMap;
 use crate::llvm::Names;
 use crate::measure::Meter;
 use crate::reference::State;
+use crate::source;
 use crate::watch::{Watch, verdict};
 
 /// The most bitcode to remember.
@@ -173,6 +174,7 @@ impl Modules {
             Format::Bc => Ok(state.bitcode.clone()),
             Format::Ll => Ok(state.module()?.text()),
             Format::Obj => self.meter.object(watch, &state),
+            Format::C | Format::OpenCl | Format::Source => source::write(watch, &self.start, &state, format),
         });
         let emitted = emitted.transpose()?.map(Into::into);
         Ok(Replayed {

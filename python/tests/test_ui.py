@@ -204,15 +204,11 @@ def test_an_episode_shows_each_step_and_its_command_gives_its_state(browser, sit
     # The page opens at the step that gained the most.
     step = max(steps, key=lambda step: step["reward"])
     assert browser.text("#step h2") == f"Step {step['step']}: {step['action']}"
-    for tab, form in ("IR", "ll"), ("C", "c"):
-        browser.follow(tab)
-        before, after = (
-            site.run("show", step[state], f"--emit={form}") for state in ["state_before", "state_after"]
-        )
-        removed, added = browser.each(".diff del"), browser.each(".diff ins")
-        assert removed and all(line.rstrip() in before for line in removed)
-        assert all(line.rstrip() in after for line in added)
-        assert len(removed) - len(added) == before.count("\n") - after.count("\n")
+    before, after = (site.run("show", step[state]) for state in ["state_before", "state_after"])
+    removed, added = browser.each(".diff del"), browser.each(".diff ins")
+    assert removed and all(line.rstrip() in before for line in removed)
+    assert all(line.rstrip() in after for line in added)
+    assert len(removed) - len(added) == before.count("\n") - after.count("\n")
 
     browser.follow("Hot functions")
     actions = [earlier["action"] for earlier in steps[: step["step"]]]
@@ -230,6 +226,16 @@ def test_an_episode_shows_each_step_and_its_command_gives_its_state(browser, sit
     browser.follow("collatz")
     browser.follow("Next page")
     assert [row[0] for row in browser.rows("episodes")] == [f"Episode {n}" for n in range(50, 60)]
+
+
+def test_a_steps_c_diff_is_that_of_the_command(browser, site, programs, tmp_path):
+    (tmp_path / "list").write_text("mem2reg,instcombine\n")
+    site.run("run", programs / "gcd.c", "--name=two", "--policy=list", f"--sequences={tmp_path / 'list'}")
+    browser.open("/episode", run="two", program="gcd", episode=0, step=2)
+    browser.follow("C")
+    printed = site.run("diff", "two", "gcd", "0", "2").splitlines(keepends=True)[2:]
+    for mark, tag in ("-", "del"), ("+", "ins"):
+        assert browser.each(f".diff {tag}") == [line[1:] for line in printed if line[0] == mark] != []
 
 
 def test_the_list_follows_a_run_without_being_reloaded(browser, site, programs):
@@ -280,7 +286,6 @@ def test_names_code_and_failures_are_shown_as_text(browser, site, tmp_path):
         (name, name),
         ("Episode 0", name),
         ("start", text),
-        ("C", "<b>bold"),
         ("Findings", name),
     ]
     for link, expected in pages:

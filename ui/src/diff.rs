@@ -1,6 +1,6 @@
 //! The difference between two texts of a module, in IR or in C.
 //!
-//! Values are named by number, so removing one renames all that follow it. Lines are therefore matched with
+//! In IR, values are named by number, so removing one renames all that follow it. Lines are therefore matched with
 //! their numbers masked. The lines that then pair up say which value became which, and a pair that reads
 //! differently counts as unchanged only if each of its numbers follows that.
 
@@ -32,11 +32,13 @@ pub struct Diff {
     pub hunks: Vec<Hunk>,
     pub removed: usize,
     pub added: usize,
+    /// Whether lines that differ only in their numbering may have been left out.
+    pub is_masked: bool,
     /// Whether there were more hunks than a page should have.
     pub is_cut: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Language {
     Ir,
     C,
@@ -53,46 +55,39 @@ struct Line<'a> {
     function: usize,
 }
 
+fn opens_function(text: &str) -> bool {
+    text.ends_with('{') && !text.starts_with(char::is_whitespace)
+}
+
+/// The kind of name that digits in IR are part of, given what stands around them, and whether it is a function's own.
+fn kind<'a>(before: &'a str, after: &str) -> Option<(&'a str, bool)> {
+    if after.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') {
+        None
+    } else if before.ends_with('%') || before.is_empty() && after.starts_with(':') {
+        Some(("%", true))
+    } else {
+        before.ends_with(['#', '!']).then(|| (&before[before.len() - 1..], false))
+    }
+}
+
+impl Line<'_> {
+    /// How many of its first names it gives a meaning to.
+    fn defined(&self) -> usize {
+        let masked = self.masked.trim_start();
+        match opens_function(self.text) {
+            true => self.names.iter().take_while(|name| name.1 > 0).count(),
+            false => usize::from(masked.starts_with(['%', '!', '\0']) || masked.starts_with("attributes #")),
+        }
+    }
+}
+
 impl Language {
-    fn opens_function(self, text: &str) -> bool {
-        text.ends_with('{') && !text.starts_with(char::is_whitespace)
-    }
-
-    /// The kind of name that digits are part of, given what stands around them, and whether it is a function's own.
-    fn kind<'a>(self, before: &'a str, after: &str) -> Option<(&'a str, bool)> {
-        let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '.';
-        match self {
-            _ if after.starts_with(|c| is_word(c) && c != '.') => None,
-            Self::Ir if before.ends_with('%') || before.is_empty() && after.starts_with(':') => {
-                Some(("%", true))
-            }
-            Self::Ir => before.ends_with(['#', '!']).then(|| (&before[before.len() - 1..], false)),
-            Self::C => {
-                let prefix = &before[before.trim_end_matches(is_word).len()..];
-                ["v", "b"].contains(&prefix).then_some((prefix, true))
-            }
-        }
-    }
-
-    /// How many of a line's first names it gives a meaning to.
-    fn defined(self, line: &Line) -> usize {
-        let starts_with_name =
-            |text: &str| text.starts_with(['%', '!', '\0']) || text.starts_with("attributes #");
-        match self {
-            _ if self.opens_function(line.text) => line.names.iter().take_while(|name| name.1 > 0).count(),
-            Self::Ir => usize::from(starts_with_name(line.masked.trim_start())),
-            Self::C => usize::from(
-                line.masked.contains("\0 = ") || line.masked.trim_end_matches(';').ends_with("\0:"),
-            ),
-        }
-    }
-
     fn read(self, module: &str) -> Vec<Line<'_>> {
         let mut function = 0;
         let read = (1..).zip(module.lines()).map(|(number, whole)| {
             // The order of a block's predecessors means nothing, and their branches show who they are.
             let text = whole.split_once("; preds = ").map_or(whole, |(label, _)| label.trim_end());
-            if self.opens_function(text) {
+            if opens_function(text) {
                 function = number;
             }
             let (mut line, mut done) = (Line { text, masked: String::new(), names: Vec::new(), function }, 0);
@@ -100,7 +95,7 @@ impl Language {
                 let after = text[start..].trim_start_matches(|c: char| c.is_ascii_digit());
                 let (before, digits) = (&text[..start], &text[start..text.len() - after.len()]);
                 let is_quoted = before.matches('"').count() % 2 == 1;
-                let kind = self.kind(before, after).filter(|_| !is_quoted);
+                let kind = kind(before, after).filter(|_| self == Self::Ir && !is_quoted);
                 line.names
                     .extend(kind.map(|(kind, is_own)| (kind, if is_own { function } else { 0 }, digits)));
                 line.masked.extend([&text[done..start], if kind.is_some() { "\0" } else { digits }]);
@@ -128,7 +123,7 @@ fn shortened(text: &str) -> String {
 }
 
 /// Every line of both texts, in the order in which they are shown.
-fn marked<'a>(language: Language, old: &'a [Line], new: &'a [Line]) -> Vec<(Mark, &'a Line<'a>)> {
+fn marked<'a>(old: &'a [Line], new: &'a [Line]) -> Vec<(Mark, &'a Line<'a>)> {
     let [old_keys, new_keys] = [old, new].map(|lines| Vec::from_iter(lines.iter().map(|line| &*line.masked)));
     let edits = capture_diff_slices_deadline(
         Algorithm::Patience,
@@ -141,7 +136,7 @@ fn marked<'a>(language: Language, old: &'a [Line], new: &'a [Line]) -> Vec<(Mark
     let mut became = HashMap::<&Name, &Name>::new();
     for (_, from, to) in edits.iter().filter(|(tag, ..)| *tag == DiffTag::Equal) {
         for (old, new) in old[from.clone()].iter().zip(&new[to.clone()]) {
-            became.extend(old.names.iter().zip(&new.names).take(language.defined(old)));
+            became.extend(old.names.iter().zip(&new.names).take(old.defined()));
         }
     }
     let is_renamed = |old: &Line, new: &Line| {
@@ -176,9 +171,11 @@ fn marked<'a>(language: Language, old: &'a [Line], new: &'a [Line]) -> Vec<(Mark
 impl Diff {
     pub fn between(language: Language, old: &str, new: &str) -> Self {
         let (old, new) = (language.read(old), language.read(new));
-        let lines = marked(language, &old, &new);
+        let lines = marked(&old, &new);
         let count = |wanted| lines.iter().filter(|(mark, _)| *mark == wanted).count();
         let mut diff = Self { removed: count(Mark::Removed), added: count(Mark::Added), ..Self::default() };
+
+        diff.is_masked = language == Language::Ir;
 
         let is_near_change = |place: &usize| {
             let near = place.saturating_sub(CONTEXT)..lines.len().min(place + CONTEXT + 1);

@@ -100,7 +100,7 @@ impl Bench {
         };
         let (mut before, mut after) = (None, replay(step.earlier.clone()).await?);
         if let Some(last) = &step.last {
-            let steps = step.earlier.iter().chain([last]).cloned().collect();
+            let steps = vec![ReplayStep::to(&after.module), last.clone()];
             before = Some(std::mem::replace(&mut after, replay(steps).await?));
         }
         if let Some(expected) = step.expected.filter(|expected| *expected != after.module.state) {
@@ -117,7 +117,7 @@ async fn rebuild(bench: &Mutex<Bench>, store: &Store, step: Step, view: View) ->
     let plain = Measure::plain([], step.measure.limits);
     let (language, format) = match view {
         View::Ir => (Language::Ir, Format::Ll),
-        View::C => (Language::C, Format::Ll),
+        View::C => (Language::C, Format::Source),
         View::Hot => {
             let measure = Measure { observe: [Observation::FunctionCycles].into(), ..step.measure.clone() };
             let (before, after) = bench.lock().await.replay(store, &step, (measure, None)).await?;

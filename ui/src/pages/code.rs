@@ -23,13 +23,16 @@ pub fn key(view: View) -> &'static str {
 
 fn code(diff: &Diff) -> Markup {
     if diff.hunks.is_empty() {
-        return nothing("The text is the same, but for the numbers of its values.");
+        return nothing(match diff.is_masked {
+            true => "The text is the same, but for the numbers of its values.",
+            false => "The text is the same: C does not show what this step changed.",
+        });
     }
     html! {
         @if diff.added + diff.removed > 0 {
             p.note {
                 (count(diff.removed)) " lines removed and " (count(diff.added)) " added. "
-                "A line whose values were only renumbered counts as unchanged."
+                @if diff.is_masked { "A line whose values were only renumbered counts as unchanged." }
             }
         }
         div.diff { @for hunk in &diff.hunks {
