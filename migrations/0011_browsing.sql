@@ -96,7 +96,7 @@ GROUP BY r.name, p.name, i.cost;
 CREATE FUNCTION store.findings(most bigint)
 RETURNS TABLE (kind text, program text, actions text[], signature text, count bigint, run text, episode integer,
                evaluation integer)
-LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog SET enable_sort = off SET jit = off
 BEGIN ATOMIC
     SELECT DISTINCT ON (kind, program, signature)
            kind, program, actions, signature, (sum(count) OVER (PARTITION BY kind, program, signature))::bigint, run,
@@ -121,7 +121,11 @@ BEGIN ATOMIC
             ) AS failed
             GROUP BY 1, 2, 3, 4, 5
         ) AS e
-        JOIN store.run_program p ON (p.run, p.position) = (r.key, e.position)
+        -- The order keeps the search on the primary key, even for a run that the planner has not yet seen.
+        CROSS JOIN LATERAL (
+            SELECT name, start_cost FROM store.run_program
+            WHERE run = r.key AND position >= e.position ORDER BY position LIMIT 1
+        ) AS p
         UNION ALL
         SELECT 'nondeterminism', program, actions, 'a rebuild did not give ' || store.hex(expected), 1, NULL, NULL, NULL
         FROM store.mismatch

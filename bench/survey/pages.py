@@ -91,7 +91,6 @@ def _live(site: Site, inputs: Inputs, count: int) -> Iterator[None]:
     """The run `live` has one program, keeps every core busy, and has `count` more episodes than it made."""
     options = ["--name=live", "--episodes=1000000000", "--detach", "--seed=1", *storage.FLAGS]
     (source,) = (path for path in inputs.sources if path.stem == _first_program(site, RUN))
-    site.sql("ALTER TABLE store.episode SET (autovacuum_enabled = false)")
     output(site.binary, "run", source, *options, settings=site.settings)
     output(site.binary, "cancel", "live", settings=site.settings)
     site.sql(EPISODES.format(key=key("live"), position=0, episode="n + 1000000", count=count))
@@ -113,6 +112,9 @@ def time_all(site: Site, inputs: Inputs, times: Times) -> None:
 
     count = max(inputs.steps // LENGTH, storage.EPISODES)
     progress(f"  making two more runs of {count:,} episodes")
+    # The planner then knows nothing of them, as with any run in its first minute.
+    for table in "run_program", "episode":
+        site.sql(f"ALTER TABLE store.{table} SET (autovacuum_enabled = false)")
     site.sql(BROAD.format(count=count))
     site.sql(EPISODES.format(key=key("broad"), position="n", episode=0, count=count))
     add_up(site, "broad")

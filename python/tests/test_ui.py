@@ -368,7 +368,7 @@ def test_a_large_run_is_sampled_throughout_and_says_so(browser, site, programs):
            UPDATE store.run SET failures = 64000 WHERE name = 'large'"""
     )
     browser.open("/findings")
-    assert "From a sample" in browser.text() and 10000 < number(browser.rows("findings")[0][2]) <= 30000
+    assert "From a sample" in browser.text() and 5000 < number(browser.rows("findings")[0][2]) <= 10000
     assert site.sql("SELECT count FROM findings WHERE signature LIKE '%made up'") == [{"count": 64000}]
     site.run("delete", "large")
 

@@ -14,7 +14,7 @@ use super::{Finding, RunKey, Store};
 
 /// A live run outgrows its statistics, and the planner would then leave the indexes.
 const BEGIN: &str = "BEGIN READ ONLY; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
-                     SET LOCAL jit = off; SET LOCAL statement_timeout = '20s'";
+                     SET LOCAL enable_sort = off; SET LOCAL jit = off; SET LOCAL statement_timeout = '20s'";
 
 /// A run, with its row of the view `progress`.
 #[derive(FromRow)]

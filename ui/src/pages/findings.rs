@@ -12,7 +12,7 @@ use crate::layout::{Answer, Page, Problem, badge, card, chips, command, nothing,
 use crate::link::Link;
 
 /// The most failures that a page groups.
-const FAILURES: i64 = 30_000;
+const FAILURES: i64 = 10_000;
 
 #[derive(Deserialize)]
 pub struct Asked {
