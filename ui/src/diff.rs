@@ -106,7 +106,7 @@ impl Language {
                 }
             }
             line.masked += &text[done..];
-            if text == "}" {
+            if text.starts_with('}') {
                 function = 0;
             }
             line
