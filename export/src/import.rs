@@ -18,7 +18,7 @@ use phasemill_services::store::{Arrival, ImportNumber, Provenance, RunProgram, S
 use phasemill_worker::Engine;
 
 use crate::ir::as_program;
-use crate::manifest::{Format, Manifest, checksum, shard_path};
+use crate::manifest::{Format, Manifest, Options, checksum, shard_path};
 use crate::observed::{self, BATCH_STEPS, CACHE_MIB, Observed};
 use crate::parse;
 use crate::record::{Record, Records};
@@ -239,6 +239,8 @@ impl<'a> Import<'a> {
         let times = (&*manifest.created_at, manifest.finished_at.as_deref());
         let arrival = store.begin_arrival(run, (config, &manifest.config), times).await?;
         let mut loader = Loader { import: self, store, engine, arrival, number: store.next_import().await? };
+        // A state's text is not stored, so it is neither read nor checked.
+        let options = Options { ir: false, source: false, ..manifest.options.clone() };
         let (mut names, mut renumbered) = (HashSet::new(), 0);
         for split in Split::ALL {
             let [mut steps, mut states, mut episodes, mut programs] =
@@ -251,7 +253,7 @@ impl<'a> Import<'a> {
                     let claimed = program.id;
                     loader.program(&record, &mut program).await?;
                     renumbered += usize::from(program.id != claimed);
-                    let rows = Rows::new(config, &manifest.options, &program);
+                    let rows = Rows::new(config, &options, &program);
                     let observed = loader.states(rows, &mut states).await?;
                     let is_exact = config.reward != Observation::Runtime && !record.get::<bool>("noisy")?;
                     loader.episodes(rows, observed, [&mut episodes, &mut steps], is_exact, &advance).await
