@@ -16,6 +16,7 @@ from . import (
     speculation,
     speed,
     storage,
+    survey,
     tune,
 )
 
@@ -41,6 +42,7 @@ ROWS = {
     "agents": Row(agents.agents, "an agent's steps, alone and in batches", needs_compilergym=True),
     "rewards": Row(rewards.rewards, "how well the costs rank states by their runtime"),
     "faults": Row(faults.faults, "rows and recovery through 200 faults"),
+    "survey": Row(survey.survey, "every command, view, function, Python call and page, small and large"),
     "mixes": Row(
         speculation.mixes, "random mixes with the speculative actions (30 CPU-minutes)", only_by_name=True
     ),

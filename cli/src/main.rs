@@ -46,17 +46,30 @@ pub async fn interruption() -> anyhow::Result<()> {
 
 /// Drops `work` on an interruption, which ends its children and removes its scratch files.
 pub async fn interruptible<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    interruptible_with("", work).await
+}
+
+/// The same, with `advice` on how to go on.
+pub async fn interruptible_with<T>(
+    advice: &str,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
     tokio::select! {
         biased;
-        stopped = interruption() => stopped.and(Err(Interrupted(String::new()).into())),
+        stopped = interruption() => stopped.and(Err(Interrupted(advice.to_owned()).into())),
         result = work => result,
     }
 }
 
+/// For a server, whose usual end is an interruption.
+pub async fn until_interrupted(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    interruptible(work).await.or_else(|error| error.downcast::<Interrupted>().map(drop))
+}
+
 /// The command line, with the options that shape the process and not its work.
-fn arguments() -> ArgMatches {
+fn command_line() -> clap::Command {
     let monitored = |cli: clap::Command, name| cli.mut_subcommand(name, Monitor::augment_args);
-    monitor::COMMANDS.into_iter().fold(Logs::augment_args(Cli::command()), monitored).get_matches()
+    monitor::COMMANDS.into_iter().fold(Logs::augment_args(Cli::command()), monitored)
 }
 
 fn read<T: FromArgMatches>(arguments: &ArgMatches) -> T {
@@ -85,7 +98,7 @@ fn main() -> ExitCode {
     if let Some(code) = wrapper::run() {
         return code;
     }
-    let arguments = arguments();
+    let arguments = command_line().get_matches();
     let logs = read(&arguments);
     let Err(error) = run(&arguments, &logs) else { return ExitCode::SUCCESS };
     if output::is_closed_pipe(&error) {

@@ -9,6 +9,7 @@ macro_rules! sql {
 
 mod agents;
 mod arrival;
+mod browse;
 mod corpora;
 mod delete;
 mod findings;
@@ -35,6 +36,7 @@ use std::time::Duration;
 pub use agents::{Asked, NewJobs, Service};
 use anyhow::Context;
 pub use arrival::Arrival;
+pub use browse::{Improvement, Outline, ProgramResult, RunOverview, Sequence};
 pub use corpora::{Entry, Member, Settled};
 pub use findings::{Example, Finding};
 pub use jobs::{Claim, Lease, Pending, Slice, Slot};
@@ -44,7 +46,7 @@ pub use precedent::Precedent;
 pub use processes::{Capacity, ProcessId, Role};
 pub use query::{Column, Piece};
 pub use record::{BaselineCosts, stored_bytes};
-pub use runs::{Best, NoSuchRun, Progress, RunKey};
+pub use runs::{NoSuchRun, Progress, RunKey};
 pub use sample::{Drawn, StoredEpisode};
 pub use search::{OtherInput, Round, SharedCosts, Winner};
 pub use snapshot::{Reader, RunEpisode, RunProgram, RunState, StoredRun};
