@@ -49,7 +49,7 @@ ROWS = {
     "source": Row(
         source.projects, "stb_image, Lua and SQLite as C, and back (6 CPU-minutes)", only_by_name=True
     ),
-    "round-trip": Row(source.round_trip, "322 programs as C, and back (20 CPU-minutes)", only_by_name=True),
+    "round-trip": Row(source.round_trip, "322 programs as C, and back (25 CPU-minutes)", only_by_name=True),
     "tune-ir": Row(tune.ir_count, "`tune` against -Oz in `ir-count` (40 CPU-minutes)", only_by_name=True),
     "tune-size": Row(tune.text_size, "`tune` against -Oz in `text-size` (40 CPU-minutes)", only_by_name=True),
     "tune-time": Row(tune.runtime, "`tune` against -O3 in `runtime` (40 CPU-minutes)", only_by_name=True),
