@@ -87,7 +87,10 @@ impl State {
         scope: &[&str],
     ) -> anyhow::Result<Self> {
         let module = self.module_with(if pass.reads_local_names() { Names::Discard } else { self.names })?;
+        let hidden =
+            if self.names == Names::Keep && !is_local(pass) { hide_arguments(&module) } else { Vec::new() };
         transform::run(passes, runner, &module, pass, scope)?;
+        name_arguments(&module, hidden);
         let next = self.next(&module)?;
         if next.id == self.id || is_local(pass) || !pass.is_stock() {
             return Ok(next);
@@ -182,6 +185,29 @@ impl State {
             spare.erase_global();
         }
         Ok(self.next(&module)?)
+    }
+}
+
+/// A function's name, and those of its arguments.
+type Signature = (Vec<u8>, Vec<Vec<u8>>);
+
+/// Inlining writes the names of `noalias` arguments into metadata, which is part of a state.
+fn hide_arguments(module: &Module) -> Vec<Signature> {
+    let hide = |argument: Value| {
+        let name = argument.name().to_vec();
+        argument.set_name(b"");
+        name
+    };
+    let signature = |function: Value| (function.name().to_vec(), function.arguments().map(hide).collect());
+    module.definitions().map(signature).collect()
+}
+
+fn name_arguments(module: &Module, signatures: Vec<Signature>) {
+    for (function, names) in signatures {
+        let arguments = Vec::from_iter(module.function(&function).into_iter().flat_map(Value::arguments));
+        if arguments.len() == names.len() {
+            arguments.into_iter().zip(names).for_each(|(argument, name)| argument.set_name(&name));
+        }
     }
 }
 
