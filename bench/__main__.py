@@ -23,7 +23,9 @@ def parse_arguments() -> argparse.Namespace:
         epilog="\n".join(["rows:", *(f"  {name:12}{row.title}" for name, row in ROWS.items())]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("rows", nargs="*", metavar="ROW", help="[default: all but those that state their CPU-minutes]")
+    parser.add_argument(
+        "rows", nargs="*", metavar="ROW", help="[default: all but those that state their CPU-minutes]"
+    )
     parser.add_argument("--local", action="store_true", help="use `phasemill up --local`, with no RabbitMQ")
     parser.add_argument(
         "--fraction",
