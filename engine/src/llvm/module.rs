@@ -10,6 +10,7 @@ use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::values::AnyValue;
 use llvm_sys::LLVMDiagnosticSeverity;
 use llvm_sys::core::*;
+use llvm_sys::ir_reader::LLVMParseIRInContext2;
 use llvm_sys::linker::LLVMLinkModules2;
 use llvm_sys::prelude::{LLVMDiagnosticInfoRef, LLVMModuleRef, LLVMValueRef};
 use llvm_sys::target::{LLVMABISizeOfType, LLVMGetModuleDataLayout, LLVMPreferredAlignmentOfGlobal};
@@ -54,9 +55,12 @@ impl Context {
     /// Reads bitcode, or IR text if the context keeps names.
     pub fn parse(&self, name: &str, bytes: &[u8]) -> Result<Module, String> {
         let buffer = MemoryBuffer::create_from_memory_range_copy(bytes, name);
-        let module =
-            self.0.create_module_from_ir(buffer).map_err(|error| error.to_string_lossy().into_owned())?;
-        let module = self.adopt(std::mem::ManuallyDrop::new(module).as_mut_ptr());
+        // inkwell's `create_module_from_ir` never frees the buffer.
+        let (mut module, mut error) = (null_mut(), null_mut());
+        if llvm!(LLVMParseIRInContext2(self.0.raw(), buffer.as_mut_ptr(), &mut module, &mut error)) != 0 {
+            return Err(ffi::message(error));
+        }
+        let module = self.adopt(module);
         super::emit::Machine::beware_of(&module);
         take_error().map(|()| module)
     }

@@ -17,9 +17,9 @@ impl Disk {
     /// Mounts `mib` over `place`.
     pub fn mount(home: &Home, place: &Path, mib: u32) -> Self {
         fs::create_dir_all(place).unwrap();
-        // Postgres refuses to run as root, so the one user inside is another.
+        // Postgres refuses to run as root, so the one user inside is another, which every Debian has.
         let mut unshare =
-            home.command("unshare", "--map-user=1000 --map-group=1000 --keep-caps --mount sh -ec");
+            home.command("unshare", "--map-user=daemon --map-group=daemon --keep-caps --mount sh -ec");
         unshare
             .arg(format!("mount -t tmpfs -o size={mib}m disk \"$0\"; echo mounted; cd /; exec sleep 3600"))
             .arg(place);
