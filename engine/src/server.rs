@@ -51,7 +51,7 @@ impl Server {
     fn evaluate(
         &mut self,
         slot: Slot,
-        Evaluation { route, actions, episodes, stepwise, measure, fatal }: Evaluation,
+        Evaluation { route, actions, episodes, measure, fatal }: Evaluation,
     ) -> anyhow::Result<()> {
         self.watch.fatal = fatal;
         let Open { program, sessions } = self.slots.get_mut(&slot).context("no program is open")?;
@@ -74,7 +74,7 @@ impl Server {
                 };
                 match functions
                     .as_mut()
-                    .map(|functions| functions.evaluate(&self.watch, &episodes, stepwise))
+                    .map(|functions| functions.evaluate(&self.watch, &episodes))
                     .transpose()?
                     .flatten()
                 {

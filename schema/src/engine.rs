@@ -60,8 +60,6 @@ pub struct Evaluation {
     pub route: Route,
     pub actions: Vec<Action>,
     pub episodes: Vec<Episode>,
-    /// Later requests will go on from where these episodes stop.
-    pub stepwise: bool,
     pub measure: Measure,
     pub fatal: Fatal,
 }

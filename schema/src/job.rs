@@ -31,8 +31,6 @@ pub struct Episode {
     pub past: Vec<Stride>,
     /// Numbers in the run's action space.
     pub actions: Vec<u16>,
-    /// A later job may take it further. No result depends on this.
-    pub goes_on: bool,
 }
 
 /// A step whose result is known.

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
 
-const VERSION: u8 = 3;
+const VERSION: u8 = 4;
 
 /// The longest message. Decoding also refuses to allocate more than this.
 pub const MAX_BYTES: usize = 1 << 30;

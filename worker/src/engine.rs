@@ -244,11 +244,10 @@ impl Engine {
         measure: &Measure,
         episodes: &[Episode],
     ) -> anyhow::Result<Report> {
-        let stepwise = self.role == Role::Agents;
         let request = |slot, route, episodes: &[Episode], fatal: &Fatal| {
             let (actions, episodes, measure, fatal) =
                 (actions.to_vec(), episodes.to_vec(), measure.clone(), fatal.clone());
-            Request::Evaluate(slot, Evaluation { route, actions, episodes, stepwise, measure, fatal })
+            Request::Evaluate(slot, Evaluation { route, actions, episodes, measure, fatal })
         };
         let mut report = Report::default();
         let mut quick = if measure.reuse && route != Route::Ends { episodes.to_vec() } else { Vec::new() };

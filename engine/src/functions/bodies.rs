@@ -6,11 +6,10 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::inert::Traits;
-use super::keeping::Usage;
 use super::symbols::{Change, Symbol};
 use crate::counted::Code;
 use crate::features::Features;
-use crate::llvm::Value;
+use crate::llvm::{Packed, Value};
 use phasemill_schema::observation::Size;
 
 /// A place in [`Function::bodies`].
@@ -46,9 +45,9 @@ pub struct Body {
     pub origin: Option<Step>,
     /// It cannot be made again, so its IR is never freed.
     pub pinned: bool,
-    /// A function in the attic that holds its IR.
-    pub holder: Option<Value>,
-    pub usage: Usage,
+    pub packed: Option<Packed>,
+    /// When it was last in the function, by the workshop's clock.
+    pub used_at: u64,
     /// For each block, whether it is expected never to run. Empty if that is not followed.
     pub unvisited: Box<[bool]>,
     pub code: Option<Code>,
@@ -67,11 +66,10 @@ pub struct Function {
     pub runs: bool,
     /// All that any of its bodies can see.
     pub seen: BTreeSet<Symbol>,
-    /// The bodies that have been given a holder since the last pruning, or kept by it.
-    pub held: Vec<BodyId>,
-    /// How many the last pruning kept, and their instructions.
-    pub held_bodies: usize,
-    pub held_instructions: u64,
+    /// The version that is in the module.
+    pub loaded: BodyId,
+    /// The size of the packed bodies that could be made again.
+    pub spare_bytes: usize,
 }
 
 impl Function {
@@ -83,9 +81,12 @@ impl Function {
         self.bodies.len() as BodyId - 1
     }
 
-    pub fn hold(&mut self, body: BodyId, holder: Value) {
-        self[body].holder = Some(holder);
-        self.held.push(body);
+    pub fn keep(&mut self, id: BodyId, packed: Option<Packed>) {
+        let body = &mut self.bodies[id as usize];
+        let bytes =
+            |packed: &Option<Packed>| packed.as_ref().filter(|_| !body.pinned).map_or(0, Packed::bytes);
+        self.spare_bytes = self.spare_bytes + bytes(&packed) - bytes(&body.packed);
+        body.packed = packed;
     }
 }
 

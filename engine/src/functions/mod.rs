@@ -18,7 +18,6 @@ mod workshop;
 use assemble::{Assembler, Parts};
 use bodies::{Function, START};
 pub use inert::{is_local, is_patchable};
-use keeping::Keeping;
 use phasemill_schema::action::Action;
 use phasemill_schema::activity::Stage;
 use phasemill_schema::architecture::Architecture;
@@ -41,8 +40,6 @@ pub struct Functions {
     order: Vec<usize>,
     assembler: Assembler,
     workshop: Workshop,
-    /// How many episodes it has been given.
-    served: u64,
 }
 
 /// Whether a pass or the code generator might look further from one function than we keep track of.
@@ -123,7 +120,7 @@ impl Functions {
         let start = Parts::start(&workshop, &functions, globals, sizes);
         let assembler = Assembler { start, measure: measure.clone(), runs: Default::default() };
         let order = schedule::callees_first(&functions, &workshop.symbols);
-        Ok(Some(Self { functions, order, assembler, workshop, served: 0 }))
+        Ok(Some(Self { functions, order, assembler, workshop }))
     }
 
     /// Whether it should be replaced by a new one before the next job.
@@ -132,26 +129,19 @@ impl Functions {
     }
 
     /// Returns `None` if the fast path has proved unfit for this program; it must not be used again.
-    pub fn evaluate(
-        &mut self,
-        watch: &Watch,
-        episodes: &[Episode],
-        stepwise: bool,
-    ) -> anyhow::Result<Option<Report>> {
-        let Self { functions, order, assembler, workshop, served } = self;
+    pub fn evaluate(&mut self, watch: &Watch, episodes: &[Episode]) -> anyhow::Result<Option<Report>> {
+        let Self { functions, order, assembler, workshop } = self;
         let by_function = |episode: &&Episode| {
             (0..)
                 .map_while(|step| episode.action(step))
                 .all(|action| workshop.tools[usize::from(action)].is_some())
         };
         let episodes: Vec<_> = episodes.iter().filter(by_function).collect();
-        *served += episodes.len() as u64;
-        let keeping = Keeping::new(stepwise.then_some(*served));
-        let Some(events) =
-            unless_inexact(schedule::sweep_all(watch, workshop, functions, order, &episodes, keeping))?
+        let Some(events) = unless_inexact(schedule::sweep_all(watch, workshop, functions, order, &episodes))?
         else {
             return Ok(None);
         };
+        keeping::prune(functions);
 
         let mut by_episode = vec![Vec::new(); episodes.len()];
         for (place, events) in events.iter().enumerate() {

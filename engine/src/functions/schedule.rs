@@ -11,7 +11,6 @@ use phasemill_schema::job::Episode;
 use rustc_hash::FxHashMap;
 
 use super::bodies::{Function, START};
-use super::keeping::Keeping;
 use super::sweep::{Event, Kind, Sweep, Write};
 use super::symbols::{Change, Symbol, Symbols};
 use super::workshop::Workshop;
@@ -53,13 +52,11 @@ pub fn sweep_all(
     functions: &mut [Function],
     order: &[usize],
     episodes: &[&Episode],
-    keeping: Keeping,
 ) -> anyhow::Result<Vec<Vec<Event>>> {
     let mut events = vec![Vec::new(); functions.len()];
     let mut all_writes = Writes::new();
     // For each symbol, the turns of the functions swept so far that have had it in view.
     let mut readers: FxHashMap<Symbol, BTreeSet<usize>> = FxHashMap::default();
-    let mut held: u64 = functions.iter().map(|function| function.held_instructions).sum();
     let mut due: BTreeSet<_> = (0..order.len()).collect();
     let mut next = 0;
     while let Some(&turn) = due.range(next..).next().or(due.first()) {
@@ -81,9 +78,7 @@ pub fn sweep_all(
         }
         writes.iter_mut().for_each(|writes| writes.sort_by_key(|write| write.time));
 
-        held -= function.held_instructions;
-        let new = Sweep::run(watch, workshop, function, episodes, writes, keeping.beside(held))?;
-        held += function.held_instructions;
+        let new = Sweep::run(watch, workshop, function, episodes, writes)?;
 
         let (old, mut fresh) = (writes_of(place, &events[place]), writes_of(place, &new));
         let symbols: BTreeSet<_> = old.keys().chain(fresh.keys()).copied().collect();

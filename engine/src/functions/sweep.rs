@@ -11,8 +11,7 @@ use phasemill_schema::job::Episode;
 use phasemill_schema::observation::Size;
 use rustc_hash::FxHashMap;
 
-use super::bodies::{Body, BodyId, EnvironmentId, Function, START, Step};
-use super::keeping::Keeping;
+use super::bodies::{BodyId, EnvironmentId, Function, START, Step};
 use super::symbols::{Change, Symbol};
 use super::workshop::Workshop;
 use crate::identity::Facet;
@@ -57,8 +56,6 @@ struct Cursor {
     size: Option<Size>,
     /// Whether the size after the last step is still to be found.
     unmeasured: bool,
-    /// Whether it has gone on from the end of its past.
-    has_left: bool,
     /// What other functions' passes do to facets in this episode, and what this one's have, by time.
     writes: Vec<Write>,
 }
@@ -68,7 +65,6 @@ pub struct Sweep<'a> {
     workshop: &'a mut Workshop,
     function: &'a mut Function,
     episodes: &'a [&'a Episode],
-    keeping: Keeping,
     cursors: Vec<Cursor>,
     waiting: FxHashMap<BodyId, Vec<(Need, u32)>>,
     /// By how many wait, and then newest first, which is the one still in the function. Bodies for which
@@ -88,12 +84,11 @@ impl<'a> Sweep<'a> {
         function: &'a mut Function,
         episodes: &'a [&'a Episode],
         writes: Vec<Vec<Write>>,
-        keeping: Keeping,
     ) -> anyhow::Result<Vec<Event>> {
         let size = function.sizes.get(&(START, 0)).copied().flatten();
         let cursors = writes
             .into_iter()
-            .map(|writes| Cursor { step: 0, body: START, size, unmeasured: false, has_left: false, writes })
+            .map(|writes| Cursor { step: 0, body: START, size, unmeasured: false, writes })
             .collect();
         let (waiting, queue, lone, clock, events, scratch) = Default::default();
         let mut sweep = Self {
@@ -101,7 +96,6 @@ impl<'a> Sweep<'a> {
             workshop,
             function,
             episodes,
-            keeping,
             cursors,
             waiting,
             queue,
@@ -116,8 +110,6 @@ impl<'a> Sweep<'a> {
                 sweep.serve(body)?;
             }
         }
-        sweep.workshop.release(sweep.function, &|_, body| keeping.keeps(body));
-        keeping.prune(sweep.function);
         sweep.events.sort_by_key(|event| event.episode);
         Ok(sweep.events)
     }
@@ -178,20 +170,8 @@ impl<'a> Sweep<'a> {
                 }
                 self.cursors[episode as usize].size = new;
             }
-            let cursor = &mut self.cursors[episode as usize];
-            cursor.unmeasured = false;
-            let Some(action) = self.episodes[episode as usize].action(step.into()) else {
-                if self.episodes[episode as usize].goes_on {
-                    self.keeping.arrive(&mut self.function[body]);
-                }
-                return;
-            };
-            if usize::from(step) == self.episodes[episode as usize].past.len()
-                && !std::mem::replace(&mut cursor.has_left, true)
-            {
-                self.keeping.leave(&mut self.function[body]);
-            }
-
+            self.cursors[episode as usize].unmeasured = false;
+            let Some(action) = self.episodes[episode as usize].action(step.into()) else { return };
             if self.workshop.tool(action).needs.meet(self.function[body].traits) {
                 let environment = self.environment(episode, (step, place));
                 let Some(known) = self.function.transitions.get(&Step { body, action, environment }) else {
@@ -221,28 +201,24 @@ impl<'a> Sweep<'a> {
     /// Meets one need of the episodes that wait on `body`.
     fn serve(&mut self, body: BodyId) -> anyhow::Result<()> {
         let mut others = self.waiting.remove(&body).unwrap_or_default();
-        // Whatever is likeliest to change the body comes last, when no copy of it is needed.
+        // Whatever is likeliest to change the body comes last, so that it need not be loaded again.
         let risk = |need: &Need| {
             if let Need::Pass(action, _) = need { 1 + self.workshop.tool(*action).risk() } else { 0 }
         };
         let Some(need) = others.iter().map(|(need, _)| *need).min_by_key(risk) else { return Ok(()) };
         let served: Vec<_> = others.extract_if(.., |(other, _)| *other == need).collect();
-        self.keeping.need(&mut self.function[body], served.len());
-        let keep = !others.is_empty() || self.keeping.keeps(&self.function[body]);
         if !others.is_empty() {
             self.waiting.insert(body, others);
         }
 
-        let (waiting, keeping) = (&self.waiting, self.keeping);
-        let wanted = |id: BodyId, body: &Body| waiting.contains_key(&id) || keeping.keeps(body);
         match need {
             Need::Size(environment) => {
-                let size = self.workshop.size(self.watch, self.function, body, environment, &wanted)?;
+                let size = self.workshop.size(self.watch, self.function, body, environment)?;
                 self.function.sizes.insert((body, environment), size);
             }
             Need::Pass(action, environment) => {
                 let step = Step { body, action, environment };
-                let transition = self.workshop.apply(self.watch, self.function, step, keep, &wanted)?;
+                let transition = self.workshop.apply(self.watch, self.function, step)?;
                 self.function.transitions.insert(step, transition);
             }
         }

@@ -1,7 +1,7 @@
 //! The live module: puts a version of a function in its place, and runs a pass on it or measures it there.
 //!
-//! A pass has to run on the real function, so that self-calls and names are right. Other versions wait in
-//! holders. Copying a body costs about as much as a pass, so it is copied only if it is to be kept.
+//! A pass has to run on the real function, so that self-calls and names are right. Other versions wait in an
+//! archive. A function keeps whichever version was last in it, since no pass here reads another function's body.
 
 use anyhow::{anyhow, ensure};
 use indexmap::IndexSet;
@@ -12,14 +12,13 @@ use rustc_hash::FxBuildHasher;
 
 use super::bodies::{Body, BodyId, EnvironmentId, Function, START, Step, Transition};
 use super::inert::Traits;
-use super::keeping::Usage;
 use super::symbols::{Environment, Symbols};
 use super::unvisited::Unvisited;
 use crate::constprop;
 use crate::counted::{self, Executor, Source};
 use crate::features::Features;
 use crate::identity::Hasher;
-use crate::llvm::{Listing, Module, Passes, Pipeline, Value};
+use crate::llvm::{Archive, Listing, Module, Passes, Pipeline, Value};
 use crate::patch;
 use crate::size::Sizer;
 use crate::watch::{Watch, verdict};
@@ -28,9 +27,6 @@ use crate::watch::{Watch, verdict};
 #[derive(Debug, thiserror::Error)]
 #[error("a pass did not repeat itself")]
 pub struct Diverged;
-
-/// Whether a body is worth keeping once it has to leave the function.
-type Wanted<'a> = &'a dyn Fn(BodyId, &Body) -> bool;
 
 #[derive(Clone, Copy)]
 enum Transform {
@@ -74,11 +70,12 @@ pub struct Workshop {
     pub executor: Option<(Executor, counted::Symbols)>,
     pub sizer: Sizer,
     passes: Passes,
-    /// The version that is in the function being worked on.
-    loaded: BodyId,
-    /// Shows the loaded version, unless `stale`.
+    archive: Archive,
+    /// It counts the bodies that have been in a function.
+    clock: u64,
     listing: Listing,
-    stale: bool,
+    /// The function that `listing` shows as it is now, with the order of its uses.
+    listed: Option<Value>,
     spare: Listing,
     pub symbols: Symbols,
     pub module: Module,
@@ -100,9 +97,10 @@ impl Workshop {
             executor: None,
             sizer: Sizer::new(level),
             passes,
-            loaded: START,
+            archive: Archive::new(&symbols.attic),
+            clock: 0,
             listing: Listing::default(),
-            stale: true,
+            listed: None,
             spare: Listing::default(),
             symbols,
             module,
@@ -123,8 +121,8 @@ impl Workshop {
             visible: self.symbols.visible(function, self.hasher.references()),
             origin,
             pinned: origin.is_none_or(|step| !self.tool(step.action).deterministic),
-            holder: None,
-            usage: Usage::default(),
+            packed: None,
+            used_at: 0,
             unvisited: Box::default(),
             code: None,
         }
@@ -134,8 +132,7 @@ impl Workshop {
         self.listing.read(value);
         self.listing.number();
         let hash = self.hasher.body(&self.listing);
-        let (bodies, by_hash, transitions, sizes, runs, seen, held, held_bodies, held_instructions) =
-            Default::default();
+        let (bodies, by_hash, transitions, sizes, runs, seen, spare_bytes) = Default::default();
         let mut function = Function {
             value,
             place,
@@ -145,96 +142,58 @@ impl Workshop {
             sizes,
             runs,
             seen,
-            held,
-            held_bodies,
-            held_instructions,
+            loaded: START,
+            spare_bytes,
         };
         function.add(self.describe(value, hash, None));
+        if !self.hasher.saw_irregular() {
+            self.pack(&mut function, START);
+        }
         function
     }
 
-    fn new_holder(&self, function: &Function) -> Value {
-        self.symbols.attic.declare_like(function.value, b"")
+    fn touch(&mut self, body: &mut Body) {
+        self.clock += 1;
+        body.used_at = self.clock;
     }
 
-    fn refresh(&mut self, function: &Function) {
-        if std::mem::take(&mut self.stale) {
-            self.listing.read(function.value);
+    /// Keeps the listed body, which is `body`.
+    fn pack(&mut self, function: &mut Function, body: BodyId) {
+        self.touch(&mut function[body]);
+        if function[body].packed.is_none() {
+            function.keep(body, Some(self.archive.pack(&self.listing)));
         }
     }
 
-    /// Empties the function. What it held is kept if it is `wanted` and there is no other copy.
-    fn unload(&mut self, function: &mut Function, wanted: Wanted) {
-        let body = &function[self.loaded];
-        if body.holder.is_none() && (body.pinned || wanted(self.loaded, body)) {
-            let holder = self.new_holder(function);
-            function.value.move_body_to(holder);
-            function.hold(self.loaded, holder);
-        } else {
-            function.value.erase_blocks();
-        }
-        self.stale = true;
+    fn unpack(&mut self, function: &mut Function, body: BodyId) {
+        function.value.erase_blocks();
+        self.archive.unpack(function[body].packed.as_ref().expect("it has been kept"), function.value);
+        (function.loaded, self.listed) = (body, None);
     }
 
-    /// Puts `body` in the function. With `keep`, another copy of it survives whatever happens there.
-    fn load(
-        &mut self,
-        watch: &Watch,
-        function: &mut Function,
-        body: BodyId,
-        keep: bool,
-        wanted: Wanted,
-    ) -> anyhow::Result<()> {
-        let keep = keep || function[body].pinned;
-        if self.loaded != body {
-            match function[body].holder {
-                None => self.remake(watch, function, body, wanted)?,
-                Some(holder) => {
-                    self.unload(function, wanted);
-                    self.loaded = body;
-                    if keep {
-                        self.spare.read(holder);
-                        self.spare.number();
-                        self.spare.copy_into(function.value, |_| None);
-                    } else {
-                        holder.move_body_to(function.value);
-                        holder.erase_global();
-                        function[body].holder = None;
-                    }
-                }
-            }
+    /// Puts `body` in the function, and lists it.
+    fn load(&mut self, watch: &Watch, function: &mut Function, body: BodyId) -> anyhow::Result<()> {
+        match function[body].packed {
+            Some(_) if function.loaded == body => {}
+            Some(_) => self.unpack(function, body),
+            None => self.remake(watch, function, body)?,
         }
-        self.refresh(function);
-        if keep && function[body].holder.is_none() {
-            let holder = self.new_holder(function);
-            self.listing.number();
-            self.listing.copy_into(holder, |_| None);
-            function.hold(body, holder);
-            // The copy has joined the use lists of globals, which a listing shows.
+        self.touch(&mut function[body]);
+        if self.listed.replace(function.value) != Some(function.value) {
             self.listing.read(function.value);
         }
         Ok(())
     }
 
     /// Loads a body whose IR has been freed, by repeating its steps from the nearest one that has not.
-    fn remake(
-        &mut self,
-        watch: &Watch,
-        function: &mut Function,
-        body: BodyId,
-        wanted: Wanted,
-    ) -> anyhow::Result<()> {
+    fn remake(&mut self, watch: &Watch, function: &mut Function, body: BodyId) -> anyhow::Result<()> {
         let (mut steps, mut ancestor) = (Vec::new(), body);
-        while let Some(origin) = function[ancestor]
-            .origin
-            .filter(|_| function[ancestor].holder.is_none() && ancestor != self.loaded)
-        {
+        while let Some(origin) = function[ancestor].origin.filter(|_| function[ancestor].packed.is_none()) {
             steps.push((origin, ancestor));
             ancestor = origin.body;
         }
         for (step, expected) in steps.into_iter().rev() {
-            let keep = function[step.body].holder.is_some() || wanted(step.body, &function[step.body]);
-            let transition = self.apply(watch, function, step, keep, wanted)?;
+            let transition = self.apply(watch, function, step)?;
             ensure!(transition.is_some_and(|transition| transition.body == expected), Diverged);
         }
         Ok(())
@@ -246,10 +205,8 @@ impl Workshop {
         watch: &Watch,
         function: &mut Function,
         step: Step,
-        keep: bool,
-        wanted: Wanted,
     ) -> anyhow::Result<Option<Transition>> {
-        self.load(watch, function, step.body, keep, wanted)?;
+        self.load(watch, function, step.body)?;
         let Tool { transform, deterministic, .. } = *self.tool(step.action);
         if !deterministic {
             self.listing.number();
@@ -292,16 +249,16 @@ impl Workshop {
         (tool.runs, tool.changes) =
             (tool.runs.saturating_add(1), tool.changes.saturating_add((body != Some(step.body)).into()));
         match body {
-            Some(body) => self.loaded = body,
-            None => self.reset(function),
+            Some(body) => function.loaded = body,
+            None => self.unpack(function, START),
         }
         let exact = exact && (deterministic || changes.is_empty());
         let changes = (!changes.is_empty()).then(|| changes.into());
         Ok(body.zip(patch).filter(|_| exact).map(|(body, patch)| Transition { body, changes, patch }))
     }
 
-    /// The verifier visits every use of the function that it checks, in every version of every caller. So
-    /// the body is checked in a twin that has none.
+    /// The verifier visits every use of the function that it checks, and rejects those in the archive. So the
+    /// body is checked in a twin that has none.
     fn is_valid(&self, function: Value) -> bool {
         let twin = self.module.declare_like(function, b"");
         function.personality().into_iter().for_each(|routine| twin.set_personality(routine));
@@ -329,9 +286,10 @@ impl Workshop {
             return Ok(None);
         }
         self.listing.sort_uses();
-        self.stale = true;
-        if known.is_some() {
-            return Ok(known);
+        self.listed = None;
+        if let Some(known) = known {
+            self.pack(function, known);
+            return Ok(Some(known));
         }
         let mut body = Body { unvisited, ..self.describe(function.value, hash, Some(step)) };
         if let Some((executor, symbols)) = self.executor.as_mut().filter(|_| function.runs) {
@@ -347,7 +305,9 @@ impl Workshop {
             };
             body.code = verdict(executor.add_body(source, &mut self.hasher))?.ok();
         }
-        Ok(Some(function.add(body)))
+        let body = function.add(body);
+        self.pack(function, body);
+        Ok(Some(body))
     }
 
     pub fn size(
@@ -356,40 +316,20 @@ impl Workshop {
         function: &mut Function,
         body: BodyId,
         environment: EnvironmentId,
-        wanted: Wanted,
     ) -> anyhow::Result<Option<Size>> {
-        self.load(watch, function, body, false, wanted)?;
+        self.load(watch, function, body)?;
         self.listing.number();
         watch.note(Stage::Build, 0);
         let (visible, environment) = (&function[body].visible, &self.environments[environment as usize]);
         self.symbols.enter(&self.module, visible, environment);
         let size = self.sizer.function(&self.module, function.value, &self.listing);
         self.symbols.leave(visible, environment, &mut Vec::new());
-        self.stale = true;
+        self.listed = None;
         Ok(verdict(size)?.ok())
     }
 
-    /// Discards what is in the function, and puts its start body back.
-    fn reset(&mut self, function: &mut Function) {
-        function.value.erase_blocks();
-        let holder = function[START].holder.take().expect("the start body is pinned");
-        holder.move_body_to(function.value);
-        holder.erase_global();
-        (self.loaded, self.stale) = (START, true);
-    }
-
-    /// Ends the work on `function`, which gets its start body back. Other passes need it to be a definition.
-    pub fn release(&mut self, function: &mut Function, wanted: Wanted) {
-        if self.loaded != START || function[START].holder.is_some() {
-            self.unload(function, wanted);
-            self.reset(function);
-        }
-        self.stale = true;
-    }
-
     pub fn start_size(&mut self, watch: &Watch, function: &mut Function) -> anyhow::Result<Size> {
-        let size = self.size(watch, function, START, 0, &|_, _| false)?;
-        self.release(function, &|_, _| false);
+        let size = self.size(watch, function, START, 0)?;
         function.sizes.insert((START, 0), size);
         size.ok_or_else(|| anyhow!(Diverged))
     }

@@ -7,29 +7,39 @@ use llvm_sys::core::{LLVMAppendBasicBlockInContext, LLVMCountParams, LLVMGetPara
 
 use super::{Attributes, Entry, Listing, Metadata, Opcode, Type, Value, ffi};
 
+/// An operand that names a local value. The instruction and the value are numbered as in a listing.
+#[derive(Clone, Copy)]
+pub(super) struct Link {
+    pub user: u32,
+    pub operand: u32,
+    pub target: u32,
+}
+
+/// Sets the operands that `links` give, which come in the order of the code.
+///
+/// Setting an operand puts its use first in the list. The reader leaves the uses at or before the
+/// definition at the end, earliest first, and the later ones in front of them, latest first.
+pub(super) fn connect(locals: &[Value], links: impl DoubleEndedIterator<Item = Link> + Clone) {
+    let set = |Link { user, operand, target }| {
+        locals[user as usize].set_operand(operand as usize, locals[target as usize])
+    };
+    links.clone().rev().filter(|link| link.target >= link.user).for_each(set);
+    links.filter(|link| link.target < link.user).for_each(set);
+}
+
 impl Listing {
-    /// Points each local operand of `locals`, which are numbered as this listing's are, at its value.
-    ///
-    /// Setting an operand puts its use first in the list. The reader leaves the uses at or before the
-    /// definition at the end, earliest first, and the later ones in front of them, latest first.
-    fn connect(&self, locals: &[Value]) {
-        let first = self.first_inst();
-        let set = |user: usize, forward: bool, operand: usize, entry: usize| {
-            if let Some(target) = self.target(entry).filter(|target| (*target >= first + user) == forward) {
-                locals[first + user].set_operand(operand, locals[target]);
-            }
-        };
-        for (user, inst) in self.insts().iter().enumerate().rev() {
-            inst.operands().enumerate().rev().for_each(|(operand, entry)| set(user, true, operand, entry));
-        }
-        for (user, inst) in self.insts().iter().enumerate() {
-            inst.operands().enumerate().for_each(|(operand, entry)| set(user, false, operand, entry));
-        }
+    fn links(&self) -> impl DoubleEndedIterator<Item = Link> + Clone {
+        self.insts().iter().enumerate().flat_map(move |(index, inst)| {
+            let user = (self.first_inst() + index) as u32;
+            inst.operands().enumerate().filter_map(move |(operand, entry)| {
+                Some(Link { user, operand: operand as u32, target: self.target(entry)? as u32 })
+            })
+        })
     }
 
     /// Sorts the use lists of the listed function. Its listing is then no longer identical to this one.
     pub fn sort_uses(&self) {
-        self.connect(&self.locals().collect::<Vec<_>>());
+        connect(&self.locals().collect::<Vec<_>>(), self.links());
     }
 
     /// Copies the listed body into the empty function `into`. `replace` may give another value for an operand
@@ -55,7 +65,7 @@ impl Listing {
                 }
             }
         }
-        self.connect(&locals);
+        connect(&locals, self.links());
     }
 }
 

@@ -162,6 +162,27 @@ impl Listing {
         entries.iter().map(|entry| (entry.link as u32, Metadata::new(entry.item.cast())))
     }
 
+    /// Adds all that tells `inst` from other instructions of its context, but for which local values it names.
+    pub(super) fn shape(&self, inst: &Inst, words: &mut Vec<u64>) {
+        let fields = [inst.operands, inst.extras, inst.scope, {
+            u32::from(inst.bits) << 16 | u32::from(inst.flags) << 8 | inst.opcode as u32
+        }];
+        words.extend(bytemuck::cast::<_, [u64; 2]>(fields));
+        words.extend([
+            inst.ty.raw() as u64,
+            inst.inner_type.map_or(0, |ty| ty.raw() as u64),
+            inst.attributes.0 as u64,
+        ]);
+        for entry in &self.entries()[inst.first as usize..inst.extras().end + inst.attachments as usize] {
+            match entry.class() {
+                Class::Number => words.extend([entry.item as u64, entry.link]),
+                Class::Block => words.push(1),
+                class if class.is_local() => words.push(2),
+                _ => words.push(entry.item as u64),
+            }
+        }
+    }
+
     pub fn blocks(&self) -> &[Range<usize>] {
         &self.blocks
     }

@@ -43,7 +43,7 @@ impl Metadata {
 /// The attributes of a function or a call, with those of its result and parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
-pub struct Attributes(usize);
+pub struct Attributes(pub(super) usize);
 
 /// Where an attribute applies, its text, and the type that it carries.
 type Attribute = (u32, Vec<u8>, Option<Type>);

@@ -16,6 +16,7 @@ macro_rules! llvm {
 }
 
 mod abridge;
+mod archive;
 mod body;
 mod builder;
 mod copy;
@@ -33,6 +34,7 @@ pub mod processor;
 mod types;
 mod value;
 
+pub use archive::{Archive, Packed};
 pub use builder::Builder;
 pub use counters::Counters;
 pub use emit::{Emitter, Level};

@@ -167,8 +167,7 @@ impl Store {
             let history = Episode::from_start(request.episode, row.action_numbers());
             let past = history.way(claim.start(), &row.trace()?, row.states.len());
             let actions = request.actions.iter().map(|action| *action as u16).collect();
-            let goes_on = row.actions.len() + request.actions.len() < claim.config.length.into();
-            asked.episodes.push(Episode { number: request.episode, past, actions, goes_on });
+            asked.episodes.push(Episode { number: request.episode, past, actions });
             asked.requests.push((request, row));
         }
         Ok(asked)
