@@ -66,8 +66,8 @@ pub struct Function {
     pub runs: bool,
     /// All that any of its bodies can see.
     pub seen: BTreeSet<Symbol>,
-    /// The version that is in the module.
-    pub loaded: BodyId,
+    /// The version that is in the module, if it is not a stub.
+    pub loaded: Option<BodyId>,
     /// The size of the packed bodies that could be made again.
     pub spare_bytes: usize,
 }

@@ -130,30 +130,44 @@ impl Functions {
 
     /// Returns `None` if the fast path has proved unfit for this program; it must not be used again.
     pub fn evaluate(&mut self, watch: &Watch, episodes: &[Episode]) -> anyhow::Result<Option<Report>> {
-        let Self { functions, order, assembler, workshop } = self;
         let by_function = |episode: &&Episode| {
             (0..)
                 .map_while(|step| episode.action(step))
-                .all(|action| workshop.tools[usize::from(action)].is_some())
+                .all(|action| self.workshop.tools[usize::from(action)].is_some())
         };
-        let episodes: Vec<_> = episodes.iter().filter(by_function).collect();
-        let Some(events) = unless_inexact(schedule::sweep_all(watch, workshop, functions, order, &episodes))?
-        else {
-            return Ok(None);
-        };
-        keeping::prune(functions);
+        let mut episodes: Vec<_> = episodes.iter().filter(by_function).collect();
+        // Episodes that have one step to take cannot gather at a body, so those with one action go together
+        // instead. The code of its pass then stays in the processor's caches.
+        let lone_action = |episode: &&Episode| (episode.actions.len() == 1).then(|| episode.actions[0]);
+        episodes.sort_by_key(lone_action);
+        let mut report = Report::default();
+        for group in episodes.chunk_by(|one, other| lone_action(one) == lone_action(other)) {
+            if unless_inexact(self.evaluate_together(watch, group, &mut report))?.is_none() {
+                return Ok(None);
+            }
+        }
+        keeping::prune(&mut self.functions);
+        Ok(Some(report))
+    }
 
+    fn evaluate_together(
+        &mut self,
+        watch: &Watch,
+        episodes: &[&Episode],
+        report: &mut Report,
+    ) -> anyhow::Result<()> {
+        let Self { functions, order, assembler, workshop } = self;
+        let events = schedule::sweep_all(watch, workshop, functions, order, episodes)?;
         let mut by_episode = vec![Vec::new(); episodes.len()];
         for (place, events) in events.iter().enumerate() {
             events.iter().for_each(|event| by_episode[event.episode as usize].push((place, event)));
         }
-        let mut report = Report::default();
-        for (episode, mut events) in episodes.into_iter().zip(by_episode) {
+        for (episode, mut events) in episodes.iter().zip(by_episode) {
             watch.note(Stage::Other, 0);
             events.sort_by_key(|(_, event)| event.step);
-            let trace = assembler.episode(workshop, functions, episode, &events, &mut report)?;
+            let trace = assembler.episode(workshop, functions, episode, &events, report)?;
             report.traces.extend(trace.map(|trace| (episode.number, trace)));
         }
-        Ok(Some(report))
+        Ok(())
     }
 }

@@ -110,6 +110,7 @@ impl<'a> Sweep<'a> {
                 sweep.serve(body)?;
             }
         }
+        sweep.workshop.release(sweep.function);
         sweep.events.sort_by_key(|event| event.episode);
         Ok(sweep.events)
     }

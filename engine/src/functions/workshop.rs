@@ -1,7 +1,7 @@
 //! The live module: puts a version of a function in its place, and runs a pass on it or measures it there.
 //!
 //! A pass has to run on the real function, so that self-calls and names are right. Other versions wait in an
-//! archive. A function keeps whichever version was last in it, since no pass here reads another function's body.
+//! archive. Every other function has a stub for a body, since no pass here reads it.
 
 use anyhow::{anyhow, ensure};
 use indexmap::IndexSet;
@@ -142,7 +142,7 @@ impl Workshop {
             sizes,
             runs,
             seen,
-            loaded: START,
+            loaded: Some(START),
             spare_bytes,
         };
         function.add(self.describe(value, hash, None));
@@ -168,13 +168,13 @@ impl Workshop {
     fn unpack(&mut self, function: &mut Function, body: BodyId) {
         function.value.erase_blocks();
         self.archive.unpack(function[body].packed.as_ref().expect("it has been kept"), function.value);
-        (function.loaded, self.listed) = (body, None);
+        (function.loaded, self.listed) = (Some(body), None);
     }
 
     /// Puts `body` in the function, and lists it.
     fn load(&mut self, watch: &Watch, function: &mut Function, body: BodyId) -> anyhow::Result<()> {
         match function[body].packed {
-            Some(_) if function.loaded == body => {}
+            Some(_) if function.loaded == Some(body) => {}
             Some(_) => self.unpack(function, body),
             None => self.remake(watch, function, body)?,
         }
@@ -249,8 +249,8 @@ impl Workshop {
         (tool.runs, tool.changes) =
             (tool.runs.saturating_add(1), tool.changes.saturating_add((body != Some(step.body)).into()));
         match body {
-            Some(body) => function.loaded = body,
-            None => self.unpack(function, START),
+            Some(body) => function.loaded = Some(body),
+            None => self.release(function),
         }
         let exact = exact && (deterministic || changes.is_empty());
         let changes = (!changes.is_empty()).then(|| changes.into());
@@ -326,6 +326,16 @@ impl Workshop {
         self.symbols.leave(visible, environment, &mut Vec::new());
         self.listed = None;
         Ok(verdict(size)?.ok())
+    }
+
+    /// Ends the work on `function`. Its body is freed while it is still in the cache, for the next one to use.
+    /// Passes on other functions need it to stay a definition.
+    pub fn release(&mut self, function: &mut Function) {
+        if function.loaded.take().is_some() {
+            function.value.erase_blocks();
+            function.value.append_block().append_jump();
+            self.listed = None;
+        }
     }
 
     pub fn start_size(&mut self, watch: &Watch, function: &mut Function) -> anyhow::Result<Size> {
