@@ -85,7 +85,7 @@ pub struct Action {
     pub preserves_behaviour: bool,
     /// Actions of one family tend to lead to the same code, and those of none seldom change any. It only
     /// decides which episodes share a job. Families that leave more code to work on have lower numbers, so
-    /// that long jobs start first.
+    /// that long jobs start first. `store.agent_sides` knows these numbers too.
     pub family: Option<u8>,
     /// Attributes that every defined function gets first.
     #[serde(default)]

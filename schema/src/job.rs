@@ -19,8 +19,10 @@ pub struct Job {
 pub struct Affinity {
     /// The key of the run, and the program's position in it.
     pub place: (i32, i32),
-    /// The worker and the lane that took its episodes' last steps.
-    pub home: Option<(i64, u16)>,
+    /// The worker that took its episodes' last steps.
+    pub home: Option<i64>,
+    /// Their lane there. Without a home, any lane of the same parity will do.
+    pub lane: Option<u16>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -232,7 +232,7 @@ impl Publisher {
             Self::Broker(broker, kept) => (broker, kept),
         };
         let (home, bytes) =
-            (job.affinity.home.map(|(worker, _)| broker.private_queue(worker)), wire::encode(&job));
+            (job.affinity.home.map(|worker| broker.private_queue(worker)), wire::encode(&job));
         let publish = async |link: &Link| {
             for queue in home.iter().chain([&broker.queue]) {
                 if link.send(queue, &bytes).await? {

@@ -1,7 +1,7 @@
 //! Serves agents' jobs, with engines that bulk work never holds up.
 //!
 //! A lane is one engine, which keeps many programs open and keeps the code at which episodes have stopped. A job
-//! waits for the lane that took its episodes' last steps. Any other goes to a free lane, if possible one
+//! waits for the lane that Postgres has named, which is usually the one that took its episodes' last steps. Any other goes to a free lane, if possible one
 //! that has its program.
 
 use std::collections::VecDeque;
@@ -24,9 +24,13 @@ fn pair<'a>(
 ) -> Option<(Delivery, Core<'a>)> {
     let (job, lane) = waiting.iter().enumerate().find_map(|(place, delivery)| {
         let affinity = delivery.job.affinity;
-        let home =
-            affinity.home.filter(|(home, lane)| worker.id.number() == *home && usize::from(*lane) < lanes);
-        let able = idle.iter().enumerate().filter(|(_, core)| home.is_none_or(|(_, lane)| core.lane == lane));
+        let suits =
+            |core: &Core| match (affinity.home, affinity.lane.filter(|lane| usize::from(*lane) < lanes)) {
+                (Some(home), Some(lane)) if home == worker.id.number() => core.lane == lane,
+                (None, Some(side)) => core.lane % 2 == side,
+                _ => true,
+            };
+        let able = idle.iter().enumerate().filter(|(_, core)| suits(core));
         let fittest =
             able.min_by_key(|(_, core)| (!core.has(affinity.place), core.programs.len(), core.lane))?;
         Some((place, fittest.0))

@@ -323,3 +323,20 @@ fn another_engine_rebuilds_what_a_nondeterministic_action_did() {
         site.home.ok(&format!("show {state} -o state.bc"));
     }
 }
+
+#[test]
+fn episodes_that_will_share_code_go_to_one_engine_and_stay_there() {
+    let site = Site::start(Home::new());
+    site.home.ok("run builtin/n-body --name play --policy agent --reward ir-count");
+    site.database.column("SELECT agent.open_many('me', 'play', array_fill('n-body'::text, ARRAY[64]))");
+    for (step, actions) in (1..).zip(["dce,dce", "instcombine,mem2reg", "mem2reg,instcombine"]) {
+        settle(&site.database);
+        site.database.column(&format!(
+            "SELECT agent.submit_many('me', array_agg(id), array_agg({step}), array_agg(('{{{actions}}}'::text[])[episode % 2 + 1]))
+             FROM agent.episodes"
+        ));
+    }
+    settle(&site.database);
+    let lanes = "SELECT DISTINCT (episode % 2, lane) FROM store.agent_episode ORDER BY 1";
+    assert_eq!(site.database.column(lanes), ["(0,0)", "(1,1)"]);
+}

@@ -1,6 +1,8 @@
 //! Corpora: duplicates, tags, selection, and imports that are interrupted.
 
-use crate::harness::{Background, Database, Home, assert_contains};
+use procfs::process::Process;
+
+use crate::harness::{Background, Database, Home, assert_contains, until};
 
 /// A module with `size` instructions.
 fn module(name: &str, size: usize) -> String {
@@ -136,4 +138,26 @@ fn each_function_can_be_a_program() {
     ["define dso_local i32 @down(", "call i32 @down(", "@calls = external", "seven!!"]
         .iter()
         .for_each(|part| assert_contains(&text, part));
+}
+
+#[test]
+fn an_import_keeps_nothing_of_the_modules_that_it_has_stored() {
+    let peak_mib = |count: usize| {
+        let (home, filler) = (Home::new(), "x".repeat(1 << 20));
+        let data = format!("@data = constant [{} x i8] c\"{filler}\"\n", filler.len());
+        (0..count).for_each(|n| home.write(&format!("in/{n}.ll"), module(&format!("f{n}"), 2) + &data));
+        let mut import = Background::start(home.phasemill("corpus add in --workers 1"));
+        let is_engine =
+            |process: &Process| process.cmdline().is_ok_and(|words| words.ends_with(&["engine".into()]));
+        let mut peak = 0;
+        until("the import ends", || {
+            let engines = home.processes().into_iter().filter(is_engine);
+            peak = engines.filter_map(|engine| engine.status().ok()?.vmhwm).fold(peak, u64::max);
+            import.has_ended()
+        });
+        assert_eq!(home.number("SELECT count(*) FROM programs"), count as i64);
+        peak >> 10
+    };
+    let (few, many) = (peak_mib(15), peak_mib(75));
+    assert!(few > 0 && many < few + 30, "an engine took {few} MiB, and then {many}");
 }

@@ -3,7 +3,7 @@
 //! Each rule is a condition without which LLVM 22's pass, for x86-64, returns before it touches anything.
 //! Such a pass still costs the analyses that it asks for first. A pass that is not named here always runs.
 
-use phasemill_schema::action::Action;
+use phasemill_schema::action::{Action, CONSTPROP};
 use phasemill_schema::pipeline::{Form, Pass};
 
 use crate::llvm::{Class, Entry, Inst, Listing, Opcode, Type};
@@ -62,6 +62,7 @@ const EXPECT: u16 = 1 << 7;
 const SQUARE_ROOT: u16 = 1 << 8;
 const COSTLY_CONSTANT: u16 = 1 << 9;
 const BRANCH: u16 = 1 << 10;
+const FOLDABLE: u16 = 1 << 11;
 
 /// LLVM's fixed number for `!prof`.
 const PROFILE_KIND: u32 = 2;
@@ -107,7 +108,12 @@ impl Traits {
                 opcode if opcode.is_call() => of_call(listing, inst),
                 _ => 0,
             };
-            own | when(inst.ty.is_vector(), VECTOR) | when(operands.iter().any(is_costly), COSTLY_CONSTANT)
+            let is_constant = || operands.iter().all(|operand| !operand.class().is_local());
+            let has_value =
+                !matches!(inst.opcode, Opcode::Alloca | Opcode::Store | Opcode::Ret | Opcode::Unreachable);
+            own | when(has_value && is_constant(), FOLDABLE)
+                | when(inst.ty.is_vector(), VECTOR)
+                | when(operands.iter().any(is_costly), COSTLY_CONSTANT)
         });
         Self(each.fold(ANYTHING | when(listing.blocks().len() > 1, BRANCH), |all, traits| all | traits))
     }
@@ -125,6 +131,7 @@ impl Traits {
             "function(alignment-from-assumptions)" => ASSUME,
             "function(lower-expect)" => EXPECT,
             "function(partially-inline-libcalls)" => SQUARE_ROOT,
+            CONSTPROP => FOLDABLE,
             "function(consthoist)" => COSTLY_CONSTANT,
             "function(sink)" | "function(gvn-sink)" | "function(mldst-motion)" | "function(flatten-cfg)" => {
                 BRANCH

@@ -28,6 +28,15 @@ use crate::watch::{Watch, verdict};
 #[error("a pass did not repeat itself")]
 pub struct Diverged;
 
+/// What the workshop's listing shows of the body that is being worked on.
+#[derive(Clone, Copy, PartialEq)]
+enum Listed {
+    Nothing,
+    /// All of it, but a pass has left its uses in some order. They are sorted only if another pass follows.
+    Unsorted,
+    Exactly,
+}
+
 #[derive(Clone, Copy)]
 enum Transform {
     Llvm(Pipeline),
@@ -74,8 +83,7 @@ pub struct Workshop {
     /// It counts the bodies that have been in a function.
     clock: u64,
     listing: Listing,
-    /// The function that `listing` shows as it is now, with the order of its uses.
-    listed: Option<Value>,
+    listed: Listed,
     spare: Listing,
     pub symbols: Symbols,
     pub module: Module,
@@ -100,7 +108,7 @@ impl Workshop {
             archive: Archive::new(&symbols.attic),
             clock: 0,
             listing: Listing::default(),
-            listed: None,
+            listed: Listed::Nothing,
             spare: Listing::default(),
             symbols,
             module,
@@ -168,7 +176,7 @@ impl Workshop {
     fn unpack(&mut self, function: &mut Function, body: BodyId) {
         function.value.erase_blocks();
         self.archive.unpack(function[body].packed.as_ref().expect("it has been kept"), function.value);
-        (function.loaded, self.listed) = (Some(body), None);
+        (function.loaded, self.listed) = (Some(body), Listed::Nothing);
     }
 
     /// Puts `body` in the function, and lists it.
@@ -179,7 +187,10 @@ impl Workshop {
             None => self.remake(watch, function, body)?,
         }
         self.touch(&mut function[body]);
-        if self.listed.replace(function.value) != Some(function.value) {
+        if self.listed == Listed::Unsorted {
+            self.listing.sort_uses();
+        }
+        if std::mem::replace(&mut self.listed, Listed::Exactly) != Listed::Exactly {
             self.listing.read(function.value);
         }
         Ok(())
@@ -285,8 +296,7 @@ impl Workshop {
         if known.is_none() && (self.hasher.saw_irregular() || !self.is_valid(function.value)) {
             return Ok(None);
         }
-        self.listing.sort_uses();
-        self.listed = None;
+        self.listed = Listed::Unsorted;
         if let Some(known) = known {
             self.pack(function, known);
             return Ok(Some(known));
@@ -324,7 +334,7 @@ impl Workshop {
         self.symbols.enter(&self.module, visible, environment);
         let size = self.sizer.function(&self.module, function.value, &self.listing);
         self.symbols.leave(visible, environment, &mut Vec::new());
-        self.listed = None;
+        self.listed = Listed::Nothing;
         Ok(verdict(size)?.ok())
     }
 
@@ -334,8 +344,8 @@ impl Workshop {
         if function.loaded.take().is_some() {
             function.value.erase_blocks();
             function.value.append_block().append_jump();
-            self.listed = None;
         }
+        self.listed = Listed::Nothing;
     }
 
     pub fn start_size(&mut self, watch: &Watch, function: &mut Function) -> anyhow::Result<Size> {

@@ -128,8 +128,8 @@ impl NewJobs {
         let mut numbers = notice.strip_prefix(&self.toolchain)?.split_whitespace().map(str::parse::<i64>);
         let mut next = || numbers.next()?.ok();
         let (id, place) = (next()?, (next()? as i32, next()? as i32));
-        let home = next().zip(next().map(|lane| lane as u16));
-        Some(Job { id, episodes: Vec::new(), affinity: Affinity { place, home } })
+        let (lane, home) = (next().map(|lane| lane as u16), next());
+        Some(Job { id, episodes: Vec::new(), affinity: Affinity { place, home, lane } })
     }
 
     pub async fn next(&mut self) -> anyhow::Result<Job> {

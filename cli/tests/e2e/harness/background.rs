@@ -32,6 +32,10 @@ impl Background {
         self.child.id() as i32
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     /// Skips to the next line that has `text`, on either stream, and returns the rest of that line.
     #[track_caller]
     pub fn wait_for(&mut self, text: &str) -> String {
