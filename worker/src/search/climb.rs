@@ -8,8 +8,8 @@ use std::collections::HashSet;
 use phasemill_schema::action::Space;
 use phasemill_schema::id::digest;
 use phasemill_schema::job::Episode;
-use phasemill_schema::observation::Observation;
 
+use super::aim::Aim;
 use super::dice::Dice;
 use super::lab::Reached;
 
@@ -24,15 +24,6 @@ const MEMORY: f64 = 0.995;
 /// The most steps of its own end that a sequence repeats.
 const MOST_REPEATED: usize = 8;
 
-/// The actions that most often gain on -Oz, and those that do on -O3. They are tried first, and more often.
-const FOR_SIZE: &str = "simplifycfg-late iroutliner gvn-hoist instcombine-full jump-threading gvn mergefunc \
-    scc-oz-module-inliner early-cse-memssa simplifycfg-eager simplifycfg-sink sroa default<Oz> default<Os> \
-    default<O1> lto<Oz> function-simplification<Oz> instcombine reg2mem licm sink mergereturn nary-reassociate \
-    break-crit-edges loop-rotate lower-switch flatten-cfg drop-unnecessary-assumes";
-const FOR_SPEED: &str = "prune-cold specialize-value hoist-guards inline-max default<O3> lto<O3> loop-unroll-runtime gvn licm loop-unswitch irce \
-    dfa-jump-threading jump-threading simplifycfg-eager gvn-hoist slp-vectorizer instcombine sroa inline \
-    function-simplification<O3> loop-versioning-licm loop-reduce sink early-cse-memssa module-inline";
-
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Append,
@@ -45,10 +36,20 @@ enum Kind {
     Remove,
     /// Goes on with the end of another sequence.
     Splice,
+    /// Puts an opening, and at times some actions before it, in the place of all up to the first stock pipeline.
+    Reopen,
 }
 
-const KINDS: [Kind; 7] =
-    [Kind::Append, Kind::Again, Kind::Shake, Kind::Insert, Kind::Replace, Kind::Remove, Kind::Splice];
+const KINDS: [Kind; 8] = [
+    Kind::Append,
+    Kind::Again,
+    Kind::Shake,
+    Kind::Insert,
+    Kind::Replace,
+    Kind::Remove,
+    Kind::Splice,
+    Kind::Reopen,
+];
 
 #[derive(Clone, Copy, Default)]
 struct Record {
@@ -64,26 +65,6 @@ pub struct Move {
     new: Vec<u16>,
     /// That of the sequence that it changes.
     cost: u64,
-}
-
-/// What sets one cost apart from another.
-pub struct Aim {
-    likely: &'static str,
-    /// A measurement's work, in steps.
-    measuring: f64,
-    /// The share of the cost that each further step has to gain. Without it, sequences grow long and slow to
-    /// evaluate for next to nothing.
-    toll: f64,
-}
-
-impl Aim {
-    pub fn of(reward: Observation) -> Self {
-        match reward {
-            Observation::IrCount => Self { likely: FOR_SIZE, measuring: 0.0, toll: 2e-5 },
-            Observation::TextSize => Self { likely: FOR_SIZE, measuring: 10.0, toll: 2e-5 },
-            _ => Self { likely: FOR_SPEED, measuring: 10.0, toll: 5e-4 },
-        }
-    }
 }
 
 pub struct Climb {
@@ -119,8 +100,7 @@ fn admit(members: &mut Vec<Reached>, new: Reached) {
 
 impl Climb {
     pub fn new(dice: Dice, space: &Space, choices: Vec<u16>, length: usize, aim: Aim, root: Reached) -> Self {
-        let likely = aim.likely.split_whitespace().filter_map(|name| space.index(name).ok());
-        let mut untried: Vec<_> = likely.filter(|action| choices.contains(action)).collect();
+        let mut untried = aim.likely.clone();
         let mut actions = vec![Record::default(); space.actions.len()];
         untried.iter().for_each(|action| actions[usize::from(*action)].wins = 1.0);
         untried.extend(choices.iter().filter(|action| actions[usize::from(**action)].wins == 0.0));
@@ -189,6 +169,7 @@ impl Climb {
         self.choices.retain(|choice| *choice != action);
         self.pipelines.retain(|choice| *choice != action);
         self.untried.retain(|choice| *choice != action);
+        self.aim.openings.retain(|opening| !opening.contains(&action));
         let root = &self.root.way;
         let is_sound = |reached: &Reached| {
             let mut own = reached.way.iter().filter(|stride| !root.contains(stride));
@@ -198,6 +179,18 @@ impl Climb {
         self.members.retain(is_sound);
         self.elders.retain(is_sound);
         admit(&mut self.members, self.root.clone());
+    }
+
+    /// `opening` in the place of the root's last step, which is its pipeline, and then `rest`.
+    fn reopened(&self, opening: &[u16], rest: &[u16]) -> Episode {
+        let kept = self.root.way.len().saturating_sub(1);
+        let actions = opening.iter().chain(rest).copied().take(self.length.saturating_sub(kept));
+        self.root.branch(kept, Vec::from_iter(actions))
+    }
+
+    /// The sequences to try before any change.
+    pub fn openings(&self) -> Vec<Episode> {
+        self.aim.openings.iter().map(|opening| self.reopened(opening, &self.aim.sequel)).collect()
     }
 
     /// An action or a stock pipeline, by their records.
@@ -220,6 +213,7 @@ impl Climb {
         let parent = self.members[place].clone();
         let (own, end) = (parent.actions(), parent.way.len());
         let weights = self.kinds.iter().map(|Record { wins, tries }| (wins + 0.3) / (tries + 30.0));
+        let weights = weights.take(KINDS.len() - usize::from(self.aim.openings.is_empty()));
         let kind = if end == 0 { Kind::Append } else { KINDS[self.dice.weighted(weights)] };
         let at = self.dice.below(end.max(1));
         let new = match kind {
@@ -231,7 +225,8 @@ impl Climb {
                 new
             }
             Kind::Replace => self.some_actions(2),
-            Kind::Remove | Kind::Splice => Vec::new(),
+            Kind::Reopen if self.dice.fraction() < 0.5 => self.some_actions(2),
+            Kind::Remove | Kind::Splice | Kind::Reopen => Vec::new(),
         };
         let (kept, mut rest) = match kind {
             Kind::Append => (end, Vec::new()),
@@ -243,6 +238,12 @@ impl Climb {
                 let others: Vec<_> = self.members.iter().chain(&self.elders).collect();
                 let other = self.dice.pick(&others).actions();
                 (at + 1, other[self.dice.below(other.len().max(1))..].to_vec())
+            }
+            Kind::Reopen => {
+                let opening = [&new[..], &self.dice.pick(&self.aim.openings)[..]].concat();
+                let opened = own.iter().position(|action| self.pipelines.contains(action));
+                let episode = self.reopened(&opening, &own[opened.map_or(0, |place| place + 1)..]);
+                return Move { episode, kind, new, cost: parent.cost };
             }
         };
         rest.splice(..0, new.iter().copied());

@@ -3,6 +3,7 @@
 //! Every choice is a hash of the seed, the program's name and the episode, so a search that is begun again
 //! after a death takes the same course.
 
+mod aim;
 mod climb;
 mod dice;
 mod lab;

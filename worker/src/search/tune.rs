@@ -12,13 +12,16 @@ use phasemill_schema::program::Program;
 use phasemill_schema::search::{Budget, MAX_EVALUATIONS, Tuned, Tuning};
 use phasemill_services::store::Round;
 
-use super::climb::{Aim, Climb};
+use super::aim::Aim;
+use super::climb::Climb;
 use super::dice::Dice;
 use super::lab::{Lab, Reached};
 use crate::Engine;
 
 /// The share of the budget between two runs of the leader.
 const CHECK_EVERY: f64 = 0.125;
+/// The share of the budget after which no further opening is tried.
+const OPENING: f64 = 0.15;
 /// How many sequences are timed again, since the fastest of many timings is partly luck.
 const FINALISTS: usize = 3;
 
@@ -99,6 +102,19 @@ impl Tuner<'_, '_> {
             }
             climb.condemn(&leader, wrong - 1);
         }
+    }
+
+    async fn open(&mut self, climb: &mut Climb) -> anyhow::Result<()> {
+        for opening in climb.openings() {
+            if self.spent() < OPENING {
+                self.lab
+                    .end(&opening, self.reward)
+                    .await?
+                    .into_iter()
+                    .for_each(|reached| climb.offer(reached));
+            }
+        }
+        Ok(())
     }
 
     async fn climb(&mut self, climb: &mut Climb, cost: Observation, until: f64) -> anyhow::Result<Reached> {
@@ -240,8 +256,8 @@ impl Tuner<'_, '_> {
     /// The shares of the budget at which climbing and shortening end. The rest is for what follows.
     fn schedule(&self) -> (f64, f64) {
         let (climbing, shortening) = match self.round.earlier {
-            None if self.tuning.share > 0 => (0.5, 0.6),
-            _ => (0.85, 0.96),
+            None if self.tuning.share > 0 => (0.5, 0.56),
+            _ => (0.9, 0.97),
         };
         let room = if self.reward == Observation::Runtime { 0.88 } else { 1.0 };
         (room * climbing, room * shortening)
@@ -264,8 +280,11 @@ impl Tuner<'_, '_> {
         let first =
             if guide == reward { Some(root.clone()) } else { self.whole(&root.actions(), guide).await? };
         let first = first.unwrap_or(root.clone());
-        let mut climb =
-            Climb::new(dice, &config.space, config.choices(), config.length.into(), Aim::of(reward), first);
+        let aim = Aim::of(reward, &config.space, &config.choices());
+        let mut climb = Climb::new(dice, &config.space, config.choices(), config.length.into(), aim, first);
+        if self.round.earlier.is_none() && !self.tuning.random {
+            self.open(&mut climb).await?;
+        }
 
         let (climbing, shortening) = self.schedule();
         let earlier = self.borrow(&mut climb, guide, climbing, &mut tuned).await?;
