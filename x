@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Runs the demo, the tests or the benchmarks on Debian 12, first installing whatever that needs.
+# Runs the demo, the tests or the benchmarks, or makes packages, on Debian 12, first installing whatever that needs.
 set -euo pipefail
 cd "$(dirname "$0")"
 
 usage() {
-  echo "usage: ./x demo [--cluster] | test [--full] | bench [ROW...] [--help]" >&2
+  echo "usage: ./x demo [--cluster] | test [--full] | bench [ROW...] [--help] | package" >&2
   exit 2
 }
 
@@ -147,9 +147,19 @@ run_bench() {
   exec python3 -m bench "$@"
 }
 
+make_packages() {
+  need "${to_run[@]}" python3-venv
+  need_python
+  build
+  "$venv/bin/pip" wheel -q --disable-pip-version-check --no-deps -w "$target/dist" ./python >&2
+  deploy/package.sh "$phasemill" "$target/release/libphasemill_preload.so" "$target/dist"
+  echo "$target"/dist/*.whl
+}
+
 case "$*" in
   demo | "demo --cluster") run_demo "${2-}" ;;
   test | "test --full") run_tests "${2-}" ;;
   bench | "bench "*) run_bench "${@:2}" ;;
+  package) make_packages ;;
   *) usage ;;
 esac

@@ -18,6 +18,8 @@ pub const MAP_ANONYMOUS: c_int = 0x20;
 pub const MAP_NORESERVE: c_int = 0x4000;
 pub const MAP_FIXED_NOREPLACE: c_int = 0x10_0000;
 pub const RTLD_NOW_GLOBAL: c_int = 0x102;
+/// As the kernel returns it.
+pub const ENOSYS: isize = -38;
 
 const SYS_CLONE: usize = 56;
 const SYS_KILL: usize = 62;

@@ -6,6 +6,7 @@
 
 use crate::fixed;
 use crate::locals::Copies;
+use crate::system::ENOSYS;
 use crate::traps::{Context, RAX, call};
 
 const SYS_YIELD: usize = 24;
@@ -21,7 +22,6 @@ const CLONE_CHILD_CLEARTID: usize = 0x20_0000;
 const FUTEX_CLOCK_REALTIME: usize = 256;
 
 const EAGAIN: isize = -11;
-const ENOSYS: isize = -38;
 const ETIMEDOUT: isize = -110;
 
 /// Places among the registers.

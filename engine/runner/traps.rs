@@ -15,7 +15,7 @@ use std::ffi::c_int;
 use std::io;
 
 use crate::layout::UNTRAPPED;
-use crate::system::{MAP_PRIVATE, MAP_SHARED, add_filter};
+use crate::system::{ENOSYS, MAP_PRIVATE, MAP_SHARED, add_filter};
 
 const SYS_OPEN: usize = 2;
 const SYS_CLOSE: usize = 3;
@@ -36,7 +36,6 @@ const SYS_FSTATAT: usize = 262;
 const ENOENT: isize = -2;
 const EACCES: isize = -13;
 const EINVAL: isize = -22;
-const ENOSYS: isize = -38;
 
 const HERE: usize = -100_isize as usize;
 const AT_EMPTY_PATH: usize = 0x1000;

@@ -14,6 +14,7 @@ use crate::llvm::{Module, Passes};
 use crate::reference::State;
 use crate::size::Sizer;
 use crate::timing::Timer;
+use crate::transform::Tools;
 use crate::wasm::Calls;
 use crate::watch::Watch;
 
@@ -57,9 +58,8 @@ pub fn with_features(
 pub struct Meter {
     program: Arc<Program>,
     pub measure: Measure,
-    pub passes: Passes,
+    pub tools: Tools,
     sizer: Sizer,
-    pub runner: Runner,
     timer: Option<Timer>,
     /// What its WebAssembly has to do, if that can be checked.
     calls: Option<Calls>,
@@ -73,11 +73,13 @@ impl Meter {
     pub fn new(program: Arc<Program>, measure: Measure, start: &State) -> anyhow::Result<Self> {
         let wasm = (start.architecture == Architecture::Wasm32).then(|| start.module()).transpose()?;
         Ok(Self {
-            runner: Runner::new(program.clone(), &measure),
+            tools: Tools {
+                passes: Passes::new(start.architecture),
+                runner: Runner::new(program.clone(), &measure),
+            },
             program,
             sizer: Sizer::new(measure.setup.level),
             measure,
-            passes: Passes::new(start.architecture),
             timer: None,
             calls: wasm.as_ref().and_then(Calls::of),
         })
@@ -88,7 +90,7 @@ impl Meter {
         (0..).zip(&self.measure.finish).try_fold(None, |last: Option<State>, (number, action)| {
             let state = last.as_ref().unwrap_or(state);
             let attempt = Attempt { stage: Stage::Finish, state: state.id, action: number };
-            watch.attempt(attempt, || Ok(Some(state.apply(&self.passes, &mut self.runner, action)?)))
+            watch.attempt(attempt, || Ok(Some(state.apply(&mut self.tools, action)?)))
         })
     }
 
@@ -102,7 +104,7 @@ impl Meter {
         if !needs.iter().any(|need| self.measure.wants(*need)) {
             return Ok(None);
         }
-        let executor = self.runner.executor()?;
+        let executor = self.tools.runner.executor()?;
         watch.attempt(build(state), || executor.load(state.module()?))?;
         Ok(Some(executor.run(self.measure.is_by_function())?.counts))
     }

@@ -75,8 +75,8 @@ impl Modules {
         }
         let step = watch.attempt(Attempt { stage: Stage::Pass, state: state.id, action: number }, || {
             Ok(match action.deterministic {
-                true => (state.apply(&self.meter.passes, &mut self.meter.runner, action)?, Vec::new()),
-                false => state.apply_and_record(&self.meter.passes, &mut self.meter.runner, action)?,
+                true => (state.apply(&mut self.meter.tools, action)?, Vec::new()),
+                false => state.apply_and_record(&mut self.meter.tools, action)?,
             })
         });
         let step = verdict(step)?.map(|(next, patches)| (self.memo.keep(next), patches.into()));

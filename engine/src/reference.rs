@@ -13,12 +13,12 @@ use phasemill_schema::outcome::{Failure, Patch, Status};
 use phasemill_schema::pipeline::{Form, Pass};
 use phasemill_schema::program::StartModule;
 
-use crate::counted::Runner;
 use crate::features::Features;
 use crate::functions::{is_local, is_patchable};
 use crate::identity::{Hasher, state_id};
-use crate::llvm::{Context, Listing, Module, Names, Passes, Value};
-use crate::{patch, transform};
+use crate::llvm::{Context, Listing, Module, Names, Value};
+use crate::patch;
+use crate::transform::{self, Tools};
 
 #[derive(Clone)]
 pub struct State {
@@ -79,17 +79,11 @@ impl State {
     }
 
     /// Runs one pass on the functions that `scope` admits.
-    fn once(
-        &self,
-        passes: &Passes,
-        runner: &mut Runner,
-        pass: &Pass,
-        scope: &[&str],
-    ) -> anyhow::Result<Self> {
+    fn once(&self, tools: &mut Tools, pass: &Pass, scope: &[&str]) -> anyhow::Result<Self> {
         let module = self.module_with(if pass.reads_local_names() { Names::Discard } else { self.names })?;
         let hidden =
             if self.names == Names::Keep && !is_local(pass) { hide_arguments(&module) } else { Vec::new() };
-        transform::run(passes, runner, &module, pass, scope)?;
+        transform::run(tools, &module, pass, scope)?;
         name_arguments(&module, hidden);
         let next = self.next(&module)?;
         if next.id == self.id || is_local(pass) || !pass.is_stock() {
@@ -100,24 +94,18 @@ impl State {
     }
 
     /// Each pass in `forms` starts from bitcode, as a step does.
-    fn follow(
-        &self,
-        passes: &Passes,
-        runner: &mut Runner,
-        forms: &[Form],
-        scope: &[&str],
-    ) -> anyhow::Result<Self> {
+    fn follow(&self, tools: &mut Tools, forms: &[Form], scope: &[&str]) -> anyhow::Result<Self> {
         let mut state = Cow::Borrowed(self);
         for form in forms {
             match form {
-                Form::Pass(pass) => state = Cow::Owned(state.once(passes, runner, pass, scope)?),
+                Form::Pass(pass) => state = Cow::Owned(state.once(tools, pass, scope)?),
                 Form::Only { function, body } => {
-                    state = Cow::Owned(state.follow(passes, runner, body, &[scope, &[function]].concat())?)
+                    state = Cow::Owned(state.follow(tools, body, &[scope, &[function]].concat())?)
                 }
                 // Once a round has changed nothing, no later one would.
                 Form::Repeat { rounds, body } | Form::Fixpoint { bound: rounds, body } => {
                     for _ in 0..*rounds {
-                        let next = state.follow(passes, runner, body, scope)?;
+                        let next = state.follow(tools, body, scope)?;
                         if next.id == state.id {
                             break;
                         }
@@ -129,8 +117,8 @@ impl State {
         Ok(state.into_owned())
     }
 
-    pub fn apply(&self, passes: &Passes, runner: &mut Runner, action: &Action) -> anyhow::Result<Self> {
-        self.follow(passes, runner, &forms(action)?, &[])
+    pub fn apply(&self, tools: &mut Tools, action: &Action) -> anyhow::Result<Self> {
+        self.follow(tools, &forms(action)?, &[])
     }
 
     /// The patch that stands for any change that led to `next`.
@@ -141,21 +129,16 @@ impl State {
     }
 
     /// Applies a nondeterministic action, and gives the patches that [`Self::restore`] needs to repeat it.
-    pub fn apply_and_record(
-        &self,
-        passes: &Passes,
-        runner: &mut Runner,
-        action: &Action,
-    ) -> anyhow::Result<(Self, Vec<Patch>)> {
+    pub fn apply_and_record(&self, tools: &mut Tools, action: &Action) -> anyhow::Result<(Self, Vec<Patch>)> {
         let forms = forms(action)?;
         let ([Form::Pass(pass)], true) = (&forms[..], is_patchable(action)) else {
-            let next = self.follow(passes, runner, &forms, &[])?;
+            let next = self.follow(tools, &forms, &[])?;
             let patches = self.whole_patch(&next);
             return Ok((next, patches));
         };
         let module = self.module()?;
         let before: Vec<_> = module.definitions().map(Listing::of).collect();
-        transform::run(passes, runner, &module, pass, &[])?;
+        transform::run(tools, &module, pass, &[])?;
         let next = self.next(&module)?;
 
         let functions =

@@ -39,9 +39,14 @@ impl<'a> Transform<'a> {
     }
 }
 
+/// What passes are run with. Those that go by a profile have the program run.
+pub struct Tools {
+    pub passes: Passes,
+    pub runner: Runner,
+}
+
 pub fn run(
-    passes: &Passes,
-    runner: &mut Runner,
+    Tools { passes, runner }: &mut Tools,
     module: &Module,
     pass: &Pass,
     scope: &[&str],

@@ -89,7 +89,7 @@ impl Build {
         ensure!(
             output.status.success(),
             "{}",
-            String::from_utf8_lossy(&output.stderr).trim().trim_start_matches("error: ")
+            String::from_utf8_lossy(&output.stderr).trim().trim_start_matches("phasemill: ")
         );
         Ok(output.stdout)
     }

@@ -8,6 +8,7 @@ mod chart;
 mod diff;
 mod figures;
 mod layout;
+mod lines;
 mod link;
 mod pages;
 mod rebuild;

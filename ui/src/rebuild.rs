@@ -21,7 +21,8 @@ use phasemill_worker::Engine;
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
-use crate::diff::{Diff, Language};
+use crate::diff::Diff;
+use crate::lines::Language;
 
 const PATIENCE: Duration = Duration::from_millis(500);
 const RESULTS: usize = 32;

@@ -34,6 +34,7 @@ mod manifest;
 mod monitor;
 mod operations;
 mod opt;
+mod package;
 mod pipelines;
 mod policies;
 mod probe;

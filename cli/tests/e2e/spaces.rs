@@ -53,6 +53,26 @@ fn every_action_of_llvm_is_opts() {
     check_against_opt("llvm", "builtin/lu-solve --passes sroa,loop-rotate");
 }
 
+/// A rebuild that is to be shown keeps local names, and a run does not.
+#[test]
+fn no_action_lets_local_names_into_a_state() {
+    let home = Home::new();
+    let callee =
+        "static void add(int *restrict to, int *restrict from, int n) { while (n--) *to++ += *from++; }";
+    let source = home.read("bundled/lu-solve.c");
+    home.write(
+        "named.c",
+        format!("{source}\n{callee}\nvoid twice(int *a, int *b, int n) {{ add(a, b, n); }}"),
+    );
+    home.ok("eval named.c --passes sroa,loop-rotate -o start.bc");
+    let all = actions(&home, "llvm").into_iter().filter(|(_, _, deterministic, _)| *deterministic);
+    for some in Vec::from_iter(all.map(|(name, ..)| name)).chunks(8) {
+        let eval = format!("start.bc --space llvm --passes {}", some.join(","));
+        assert_eq!(home.eval(&eval)["state"], home.eval(&format!("{eval} -o named.ll"))["state"], "{some:?}");
+    }
+    assert_contains(&home.read("named.ll"), "%from");
+}
+
 #[test]
 fn the_actions_that_are_marked_do_change_what_a_program_does() {
     let home = Home::new();

@@ -211,6 +211,12 @@ impl Listing {
         Some(self.targets[entry]).filter(|number| *number != NOT_LOCAL).map(|number| number as usize)
     }
 
+    /// The place of a listed instruction among the instructions, or that of a listed block among the blocks.
+    pub fn place(&self, value: Value) -> Option<usize> {
+        let number = *self.numbers.get(&value)? as usize;
+        number.checked_sub(self.first_inst()).or(number.checked_sub(self.first_block()))
+    }
+
     /// The place among the instructions of the one that an entry names.
     pub fn producer(&self, entry: usize) -> Option<usize> {
         self.target(entry)?.checked_sub(self.first_inst())

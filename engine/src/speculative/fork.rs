@@ -68,8 +68,7 @@ fn demote(blocks: &[Value]) -> Vec<Value> {
 pub fn fork(module: &Module, function: Value, bets: &[Bet], exit: Exit) {
     let listing = Listing::of(function);
     let all = listing.block_values();
-    let places: rustc_hash::FxHashMap<_, _> = all.iter().copied().zip(0..).collect();
-    let needed = Guards::of(&listing).reach(bets.iter().map(|bet| places[&bet.onward()]));
+    let needed = Guards::of(&listing).reach(bets.iter().filter_map(|bet| listing.place(bet.onward())));
     let blocks: Vec<_> =
         all.iter().zip(needed).filter_map(|(block, needed)| needed.then_some(*block)).collect();
     let slots = demote(&blocks);

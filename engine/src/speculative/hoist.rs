@@ -3,8 +3,6 @@
 //! The new guard falls back to a copy that still has the old one, so failing early does no harm. Its condition
 //! is frozen, since the old one might never have been reached.
 
-use rustc_hash::FxHashMap;
-
 use super::Body;
 use super::flow::Flow;
 use super::fork::{Bet, fork, has_room};
@@ -21,7 +19,6 @@ struct Hoister<'a> {
     listing: &'a Listing,
     guards: Guards<'a>,
     flow: Flow,
-    places: FxHashMap<Value, usize>,
 }
 
 /// Whether a copy of it may run anywhere, and gives the same value.
@@ -42,12 +39,14 @@ fn is_movable(inst: Value, is_private: bool) -> bool {
 impl Hoister<'_> {
     /// The point just after `value`.
     fn after(&self, value: Value) -> Point {
-        self.places.get(&value).map_or((0, 0), |place| (self.flow.rank[self.flow.block_of(value)], place + 1))
+        self.listing
+            .place(value)
+            .map_or((0, 0), |place| (self.flow.rank[self.flow.block_of(value)], place + 1))
     }
 
     /// The first point at which a copy of `value` can stand.
     fn earliest(&self, value: Value, depth: usize, is_private: bool) -> Point {
-        let is_private = is_private && self.places.contains_key(&value) && value.users().nth(1).is_none();
+        let is_private = is_private && self.listing.place(value).is_some() && value.users().nth(1).is_none();
         if depth == 0 || !is_movable(value, is_private) {
             return self.after(value);
         }
@@ -107,8 +106,7 @@ impl Hoister<'_> {
 pub fn run(module: &Module, body: &Body) {
     let (listing, guards) = (&body.listing, Guards::of(&body.listing));
     let optimistic = guards.optimistic();
-    let places = listing.insts().iter().map(|inst| inst.value).zip(0..).collect();
-    let hoister = Hoister { listing, guards, flow: Flow::of(listing), places };
+    let hoister = Hoister { listing, guards, flow: Flow::of(listing) };
     let blocks = hoister.flow.order.iter().copied().filter(|block| optimistic[*block]);
     let moves: Vec<_> = blocks
         .filter_map(|block| Some((block, hoister.expected(block)?, hoister.destination(block)?)))

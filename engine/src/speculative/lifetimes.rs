@@ -79,8 +79,6 @@ struct Lives<'a> {
     body: &'a Body,
     flow: Flow,
     repeated: Vec<bool>,
-    /// Each instruction's place, as the function was.
-    places: FxHashMap<Value, usize>,
 }
 
 /// For each block, a slot's uses in it, in order.
@@ -99,7 +97,7 @@ impl Lives<'_> {
             |inst: Value| matches!(inst.opcode(), Some(Opcode::Phi | Opcode::Select | Opcode::GetElementPtr));
         let mut ordered: Vec<_> =
             uses.iter().map(|(inst, kind)| (*inst, *kind)).filter(|(inst, _)| !passes_on(*inst)).collect();
-        ordered.sort_by_key(|(inst, _)| self.places[inst]);
+        ordered.sort_by_key(|(inst, _)| self.body.listing.place(*inst));
         let mut events = Events::new();
         for event in ordered.into_iter().filter(|(inst, _)| self.flow.is_reached(self.flow.block_of(*inst))) {
             events.entry(self.flow.block_of(event.0)).or_default().push(event);
@@ -171,8 +169,7 @@ fn erase(pointer: Value) {
 /// If it is `thorough`, it also gives markers to slots that have none, and erases those that nothing reads.
 pub fn run(module: &Module, body: &Body, thorough: bool) {
     let flow = Flow::of(&body.listing);
-    let places = body.listing.insts().iter().map(|inst| inst.value).zip(0..).collect();
-    let lives = Lives { module, builder: module.builder(), body, repeated: flow.repeated(), flow, places };
+    let lives = Lives { module, builder: module.builder(), body, repeated: flow.repeated(), flow };
     let mut slots: Vec<_> =
         body.listing.block_values()[0].instructions().filter(|inst| inst.is_frame_slot()).collect();
     // A copy into a dead slot may have been all that read another.

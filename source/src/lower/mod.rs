@@ -12,6 +12,7 @@ mod held;
 mod infer;
 mod intrinsics;
 mod memory;
+mod numeric;
 mod opencl;
 mod places;
 mod plan;
