@@ -2,12 +2,14 @@
 #   docker build -f deploy/Dockerfile -t phasemill .
 #   docker build -f deploy/Dockerfile -t phasemill-client --target client .
 
-# Debian 12 with its security archive, which has LLVM 22 and a recent Rust.
+# Debian 12 with its security archive, which has LLVM 22.
 ARG BASE=debian:bookworm-slim
+# The same system, with Cargo on its path.
+ARG RUST=rust:1.100-slim-bookworm
 
-FROM ${BASE} AS build
+FROM ${RUST} AS build
 RUN apt-get update \
- && apt-get install -y --no-install-recommends ca-certificates cargo-web g++ libzstd-dev llvm-22-dev zlib1g-dev \
+ && apt-get install -y --no-install-recommends ca-certificates g++ libzstd-dev llvm-22-dev zlib1g-dev \
  && rm -rf /var/lib/apt/lists/*
 WORKDIR /source
 COPY . .

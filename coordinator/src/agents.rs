@@ -32,7 +32,7 @@ impl Dispatcher {
         }
     }
 
-    async fn dispatch(&mut self) -> anyhow::Result<std::convert::Infallible> {
+    async fn dispatch(&mut self) -> anyhow::Result<!> {
         let mut new_jobs = self.store.new_agent_jobs().await?;
         let (mut ticks, mut has_turn) = (tokio::time::interval(TICK), true);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

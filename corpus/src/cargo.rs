@@ -15,7 +15,7 @@ use serde::Deserialize;
 use tempfile::TempDir;
 
 use crate::reach::{Grant, TRUST_VARIABLE, is_trusted};
-use crate::{About, Body, Scratch, Source, confined, files, folder_of, text};
+use crate::{About, Body, Scratch, Source, confined, downgrade, files, folder_of, text};
 
 pub const FILE_NAME: &str = "Cargo.toml";
 
@@ -131,7 +131,7 @@ impl Target {
         let home =
             env::var_os("CARGO_HOME").map(PathBuf::from).or(env::home_dir().map(|home| home.join(".cargo")));
         let (home, output) = (home.unwrap_or_default(), tempfile::tempdir_in(scratch)?);
-        let module = output.path().join("program.bc");
+        let module = output.path().join("program.ll");
         let mut command = tokio::process::Command::new(sysroot.join("bin/cargo"));
         if !is_trusted() {
             // The rest of cargo's home holds its credentials.
@@ -147,10 +147,11 @@ impl Target {
             .args(["rustc", "--release", "--frozen", "--target", TRIPLE, "--manifest-path"])
             .arg(&self.manifest)
             .args(self.binary.as_ref().map_or(vec!["--lib"], |name| vec!["--bin", name]))
-            .args(["--", "-Cpasses=globaldce", &format!("--emit=llvm-bc={}", module.display())])
+            .args(["--", "-Cpasses=globaldce", &format!("--emit=llvm-ir={}", module.display())])
             .env("CARGO_ENCODED_RUSTFLAGS", format!("{flags}\x1f--remap-path-prefix={}=", text(&home)))
             .envs([("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1"), ("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "1")])
             .env("CARGO_PROFILE_RELEASE_LTO", if self.binary.is_some() { "fat" } else { "off" })
+            .env("CARGO_PROFILE_RELEASE_DEBUG", "none")
             .env("CARGO_HOME", &home)
             .env("CARGO_TARGET_DIR", scratch.path().join("target"))
             .env("RUSTC", sysroot.join("bin/rustc"))
@@ -158,6 +159,6 @@ impl Target {
             .current_dir(scratch)
             .kill_on_drop(true);
         succeeded(command.output().await)?;
-        files::read(&module)
+        Ok(downgrade::to_llvm_22(&files::read_text(&module)?).into_bytes())
     }
 }

@@ -10,6 +10,7 @@ mod collection;
 mod commands;
 mod confined;
 mod csmith;
+mod downgrade;
 mod files;
 mod find;
 mod libraries;

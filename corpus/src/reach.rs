@@ -91,7 +91,7 @@ fn named_paths(flags: &[String]) -> Vec<PathBuf> {
         }
     }
     for list in SEARCH_VARIABLES.iter().filter_map(env::var_os) {
-        paths.extend(env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()));
+        paths.extend(env::split_paths(&list).filter(|path| !path.is_empty()));
     }
     paths
 }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Puts into DIR what the slow deployment tests need: Kubernetes's programs in tools/, and each image of the
-# Dockerfile, built on a bootstrapped Debian, as images/NAME/{root,image.json}.
+# Dockerfile, built on a bootstrapped Debian with this machine's Rust, as images/NAME/{root,image.json}.
 # Needs root on Debian 12, with buildah, debootstrap and micromamba.
 set -euo pipefail
 dir=$(realpath -m "${1:?usage: prepare.sh DIR}")
@@ -33,9 +33,13 @@ if ! buildah inspect --type image base &>/dev/null; then
   buildah commit --quiet --rm "$container" base
 fi
 
+container=$(buildah from --pull-never base)
+buildah copy --quiet "$container" "$(rustc --print sysroot)" /usr/local
+buildah commit --quiet --rm "$container" rust
+
 for target in server client; do
   buildah build --isolation chroot --pull-never --layers --build-arg BASE=localhost/base \
-    --file deploy/Dockerfile --target $target --tag $target .
+    --build-arg RUST=localhost/rust --file deploy/Dockerfile --target $target --tag $target .
   rm -rf "$dir/images/$target"
   mkdir -p "$dir/images/$target"
   container=$(buildah from --pull-never $target)
@@ -45,5 +49,5 @@ for target in server client; do
 done
 # Each layer is a whole copy under this driver.
 buildah rm --all >/dev/null
-buildah rmi server client >/dev/null
+buildah rmi server client rust >/dev/null
 buildah rmi --prune >/dev/null

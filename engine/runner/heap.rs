@@ -3,7 +3,7 @@
 //! The C library's would give addresses that vary with the run and the host. This one cuts blocks of a few
 //! sizes from a fixed range and keeps a free list for each size. Threads never switch inside it, so it has no locks.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -55,7 +55,7 @@ fn class(bytes: usize) -> (usize, usize) {
     (SMALL / ALIGN + (shift - 8) * 4 + steps - 4, steps << shift)
 }
 
-fn exhausted() -> *mut u8 {
+fn exhausted() -> *mut c_void {
     // SAFETY: `errno` is always there, and the counters are mapped whenever the heap has a size.
     unsafe {
         *__errno_location() = ENOMEM;
@@ -67,7 +67,7 @@ fn exhausted() -> *mut u8 {
 }
 
 /// Returns a block, and whether it is still all zeros.
-fn allocate(bytes: usize, align: usize) -> (*mut u8, bool) {
+fn allocate(bytes: usize, align: usize) -> (*mut c_void, bool) {
     if bytes.max(align) >= 1 << 46 {
         return (exhausted(), true);
     }
@@ -81,7 +81,7 @@ fn allocate(bytes: usize, align: usize) -> (*mut u8, bool) {
     if reused != 0 && reused & (align - 1) == 0 {
         // SAFETY: a free block's first word links to the next.
         heap.free[list] = unsafe { *(reused as *const usize) };
-        return (reused as *mut u8, false);
+        return (reused as *mut c_void, false);
     }
     let block = (heap.next + HEADER + align - 1) & !(align - 1);
     if block + size > heap.end {
@@ -90,54 +90,54 @@ fn allocate(bytes: usize, align: usize) -> (*mut u8, bool) {
     heap.next = block - HEADER + size;
     // SAFETY: the header lies in the unused part of the heap.
     unsafe { *((block - HEADER) as *mut usize) = size };
-    (block as *mut u8, true)
+    (block as *mut c_void, true)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn malloc(bytes: usize) -> *mut u8 {
+unsafe extern "C" fn malloc(bytes: usize) -> *mut c_void {
     allocate(bytes, ALIGN).0
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn calloc(count: usize, each: usize) -> *mut u8 {
+extern "C" fn calloc(count: usize, each: usize) -> *mut c_void {
     let bytes = count.saturating_mul(each);
     let (block, zeroed) = allocate(bytes, ALIGN);
     if !zeroed {
         // SAFETY: the block is at least that long.
-        unsafe { block.write_bytes(0, bytes) };
+        unsafe { block.cast::<u8>().write_bytes(0, bytes) };
     }
     block
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn memalign(align: usize, bytes: usize) -> *mut u8 {
+pub extern "C" fn memalign(align: usize, bytes: usize) -> *mut c_void {
     allocate(bytes, align.clamp(ALIGN, 1 << 46).next_power_of_two()).0
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn aligned_alloc(align: usize, bytes: usize) -> *mut u8 {
+extern "C" fn aligned_alloc(align: usize, bytes: usize) -> *mut c_void {
     memalign(align, bytes)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn valloc(bytes: usize) -> *mut u8 {
+extern "C" fn valloc(bytes: usize) -> *mut c_void {
     memalign(4096, bytes)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn posix_memalign(block: &mut *mut u8, align: usize, bytes: usize) -> c_int {
+extern "C" fn posix_memalign(block: &mut *mut c_void, align: usize, bytes: usize) -> c_int {
     *block = memalign(align, bytes);
     if block.is_null() { ENOMEM } else { 0 }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn malloc_usable_size(block: *mut u8) -> usize {
+unsafe extern "C" fn malloc_usable_size(block: *mut c_void) -> usize {
     // SAFETY: the caller passes null or a block from here.
-    if block.is_null() { 0 } else { unsafe { *block.sub(HEADER).cast::<usize>() - HEADER } }
+    if block.is_null() { 0 } else { unsafe { *block.byte_sub(HEADER).cast::<usize>() - HEADER } }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn free(block: *mut u8) {
+pub unsafe extern "C" fn free(block: *mut c_void) {
     if !block.is_null() {
         // SAFETY: the caller passes a block from here, and has done with it.
         unsafe {
@@ -148,7 +148,7 @@ pub unsafe extern "C" fn free(block: *mut u8) {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn realloc(block: *mut u8, bytes: usize) -> *mut u8 {
+unsafe extern "C" fn realloc(block: *mut c_void, bytes: usize) -> *mut c_void {
     // SAFETY: the caller passes null or a block from here, and the new block is the longer one.
     unsafe {
         if block.is_null() {
@@ -163,7 +163,7 @@ unsafe extern "C" fn realloc(block: *mut u8, bytes: usize) -> *mut u8 {
         }
         let moved = malloc(bytes);
         if !moved.is_null() {
-            moved.copy_from_nonoverlapping(block, room);
+            moved.cast::<u8>().copy_from_nonoverlapping(block.cast(), room);
             free(block);
         }
         moved

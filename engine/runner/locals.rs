@@ -17,7 +17,7 @@ impl Copies {
     pub fn release(&mut self) {
         for (slot, copy) in self.0.iter_mut().enumerate() {
             // SAFETY: a copy of the program's own variable came from `memalign`, and its thread has ended.
-            unsafe { free(if VARIABLES[slot].1.is_null() { std::ptr::null_mut() } else { *copy }) };
+            unsafe { free(if VARIABLES[slot].1.is_null() { std::ptr::null_mut() } else { copy.cast() }) };
             *copy = std::ptr::null_mut();
         }
     }
@@ -48,7 +48,7 @@ unsafe extern "C" fn phasemill_thread_local(
         }
         let Some(Copies(copies)) = threads::copies() else { return variable };
         if copies[slot].is_null() && name.is_null() {
-            copies[slot] = memalign(align, size);
+            copies[slot] = memalign(align, size).cast();
             copies[slot].copy_from_nonoverlapping(VARIABLES[slot].1, size);
         } else if copies[slot].is_null() {
             copies[slot] = dlsym(0, name) as *mut u8;

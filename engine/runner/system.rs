@@ -4,7 +4,7 @@
 //! the rest of a run. What only the runner may do is allowed when the sixth argument, which none of those
 //! calls uses, is a random key. A child erases the key before it runs any of the program.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
@@ -50,7 +50,7 @@ unsafe extern "C" {
     pub fn __cxa_atexit(function: usize, argument: usize, library: usize) -> c_int;
     pub fn __register_frame(table: usize);
     pub safe fn __errno_location() -> *mut c_int;
-    fn read(descriptor: c_int, buffer: *mut u64, length: usize) -> isize;
+    fn read(descriptor: c_int, buffer: *mut c_void, length: usize) -> isize;
     fn wait4(child: c_int, status: &mut c_int, options: c_int, usage: &mut [usize; 18]) -> c_int;
 }
 
@@ -59,7 +59,7 @@ static KEY: AtomicU64 = AtomicU64::new(0);
 /// Reads the key straight to its one place, so that no copy is left for a child to find.
 pub fn receive_key(control: c_int) -> io::Result<()> {
     // SAFETY: the buffer is eight bytes long.
-    if unsafe { read(control, KEY.as_ptr(), 8) } == 8 {
+    if unsafe { read(control, KEY.as_ptr().cast(), 8) } == 8 {
         Ok(())
     } else {
         Err(io::ErrorKind::UnexpectedEof.into())

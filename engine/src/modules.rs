@@ -95,7 +95,7 @@ impl Modules {
             },
         };
         let ir = self.meter.measure.wants(Observation::Ir).then(|| state.module()).transpose()?;
-        let ir = ir.map(|module| String::from_utf8_lossy(&module.text()).into_owned());
+        let ir = ir.map(|module| String::from_utf8_lossy_owned(module.text()));
         self.memo.bytes += ir.as_ref().map_or(0, String::len);
         self.meter.features(watch, state, Measurements { ir, ..costs }, counts)
     }

@@ -29,6 +29,11 @@ impl Watch {
         Ok(Self { shared: shared.into(), fatal: Fatal::new() })
     }
 
+    #[cfg(test)]
+    pub fn unwatched() -> Self {
+        Self { shared: MmapMut::map_anon(size_of::<Activity>()).unwrap().into(), fatal: Fatal::new() }
+    }
+
     /// Announces work whose state is not at hand, and restarts the supervisor's clock.
     pub fn note(&self, stage: Stage, action: u16) {
         self.announce(Attempt { stage, state: StateId::default(), action });

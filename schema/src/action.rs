@@ -308,6 +308,8 @@ impl Space {
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use super::*;
 
     fn steps(text: &str) -> Vec<Action> {
@@ -383,7 +385,7 @@ mod tests {
         assert!(usual.starts_with("repeat(2,") && usual.contains(&written("inline-small")), "{usual}");
         assert!(!usual.contains(&written("inline-med")) && !usual.contains(&written("inline-max")));
         let space = Space::named("llvm").unwrap();
-        assert!(matches!(space.pipeline("speculate<0>"), Err(ActionError::Rounds)));
+        assert_matches!(space.pipeline("speculate<0>"), Err(ActionError::Rounds));
         assert!(space.pipeline(&("speculate(".repeat(30) + "dce" + &")".repeat(30))).is_err());
     }
 

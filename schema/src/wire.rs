@@ -45,6 +45,8 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, WireError> {
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use super::*;
     use crate::job::{Episode, Job};
 
@@ -59,7 +61,7 @@ mod tests {
             flipped[end] ^= 1;
             assert!(decode::<Job>(&flipped).is_err());
         }
-        assert!(matches!(decode::<Job>(&encode(&(&job, 0u8))), Err(WireError::Trailing(1))));
-        assert!(matches!(decode::<Job>(&[&[VERSION + 1], &bytes[1..]].concat()), Err(WireError::Version)));
+        assert_matches!(decode::<Job>(&encode(&(&job, 0u8))), Err(WireError::Trailing(1)));
+        assert_matches!(decode::<Job>(&[&[VERSION + 1], &bytes[1..]].concat()), Err(WireError::Version));
     }
 }

@@ -119,7 +119,7 @@ impl Diff {
                 .filter(|text| *text != first.text);
             let lines =
                 places.iter().map(|place| (lines[*place].0, shortened(lines[*place].1.text))).collect();
-            diff.hunks.push(Hunk { heading: opening.map(shortened).unwrap_or_default(), lines });
+            diff.hunks.push(Hunk { heading: opening.map_or_default(shortened), lines });
         }
         diff
     }

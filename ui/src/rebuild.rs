@@ -137,7 +137,7 @@ async fn rebuild(bench: &Mutex<Bench>, store: &Store, step: Step, view: View) ->
         }
     };
     let (before, after) = bench.lock().await.replay(store, &step, (plain, Some(format))).await?;
-    let text = |state: Replayed| String::from_utf8_lossy(&state.emitted.unwrap_or_default()).into_owned();
+    let text = |state: Replayed| String::from_utf8_lossy_owned(state.emitted.unwrap_or_default().into_vec());
     let compare = move || match before {
         Some(before) => Diff::between(language, &text(before), &text(after)),
         None => Diff::whole(&text(after)),

@@ -174,7 +174,7 @@ fn assembly_cannot_read_files() {
             home.write("main.c", source);
             home.tool("clang-22 -c main.c");
             let output = home.phasemill("eval main.c --observe text-size").output().unwrap();
-            let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+            let printed = String::from_utf8_lossy_owned([output.stdout, output.stderr].concat());
             assert_contains(&printed, "assembly may not read files");
             assert!(!printed.contains(SECRET), "{printed}");
         }

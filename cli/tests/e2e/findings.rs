@@ -16,7 +16,7 @@ fn reduce(home: &Home, options: &str) -> (HashMap<String, String>, String) {
     let mut shell = home.command("sh", "-c");
     let shown = shell.arg(&fields["command"]).env("LLVM_DISABLE_SYMBOLIZATION", "1").output().unwrap();
     assert!(!shown.status.success(), "the command shows nothing:\n{printed}");
-    (fields, String::from_utf8_lossy(&[shown.stdout, shown.stderr].concat()).into_owned())
+    (fields, String::from_utf8_lossy_owned([shown.stdout, shown.stderr].concat()))
 }
 
 #[test]

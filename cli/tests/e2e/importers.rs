@@ -223,7 +223,12 @@ fn a_cargo_binary_runs_with_std_and_its_build_is_confined() {
             thread.join().unwrap().unwrap();
             assert!(std::panic::catch_unwind(|| counts["absent"]).is_err());
             assert_eq!(counts[&std::env::args().nth(1).unwrap()], 2);
-            println!("{counts:?} {}", env!("BUILT"));
+            // rustc's LLVM prints these constants in ways that ours does not read.
+            let one = std::hint::black_box(1.0f32);
+            assert_eq!([one * 0.1, one * 1e-40, one + f32::NEG_INFINITY].map(f32::to_bits), [0x3dcccccd, 0x116c2, 0xff800000]);
+            assert_eq!((f64::from(one) * std::f64::consts::PI).to_bits(), 0x400921fb54442d18);
+            assert_eq!(std::hint::black_box(const { f32::from_bits(0xff800123) }).to_bits(), 0xff800123);
+            println!("{counts:?} {} {}", env!("BUILT"), one / 3.0);
         }"#,
     );
     home.write("input", "to be or not to be");
@@ -237,6 +242,17 @@ fn a_cargo_binary_runs_with_std_and_its_build_is_confined() {
 
     home.ok("corpus add words");
     assert_eq!(home.sql("SELECT runnable FROM programs WHERE name = 'words'"), [["f"]]);
+    home.write(
+        "words/src/lib.rs",
+        r#"std::arch::global_asm!(".globl seven", "seven: ret");
+        #[target_feature(enable = "bmi2")]
+        pub fn gather(bits: u64) -> u64 { std::arch::x86_64::_pext_u64(bits, 0xf0f0) }"#,
+    );
+    home.ok("eval words --emit ll -o words.ll");
+    let ir = home.tool("cat words.ll");
+    assert_contains(&ir, "module asm \"seven: ret\"");
+    assert_contains(&ir, "@llvm.x86.bmi.pext.64(");
+    assert!(!ir.contains("!guid"), "{ir}");
     home.write("words/src/lib.rs", "pub fn broken() -> u8 { \"\" }");
     assert_contains(&home.error("corpus add words"), "mismatched types");
     home.assert_nothing_is_left();

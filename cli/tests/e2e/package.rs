@@ -1,11 +1,10 @@
 //! The Debian package has a working binary, and the files that go with it.
 
-use crate::harness::{Home, assert_contains};
+use crate::harness::{Home, assert_contains, preload_library};
 
 #[test]
 fn the_package_holds_all_that_a_user_needs() {
-    let (home, library) =
-        (Home::new(), std::env::current_exe().unwrap().with_file_name("libphasemill_preload.so"));
+    let (home, library) = (Home::new(), preload_library());
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/package.sh");
     let package =
         home.tool(&format!("{script} '{}' '{}' dist", env!("CARGO_BIN_EXE_phasemill"), library.display()));

@@ -98,7 +98,7 @@ impl Servers {
 
 /// Writes `NAME.crt` and `NAME.key`: a CA's, or with `issuer` those of the host `localhost`.
 pub fn certify(home: &Home, name: &str, issuer: Option<&str>) {
-    let signed = issuer.map_or(String::new(), |ca| {
+    let signed = issuer.map_or_default(|ca| {
         format!("-CA {ca}.crt -CAkey {ca}.key -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE")
     });
     home.tool(&format!(

@@ -3,11 +3,11 @@
 use super::bodies::Function;
 
 /// The most packed IR of one program to keep, which is about ten million instructions.
-const KEPT_BYTES: usize = 128 << 20;
+pub const KEPT_BYTES: usize = 128 << 20;
 
-/// If there is too much, frees the half that was used longest ago.
-pub fn prune(functions: &mut [Function]) {
-    if functions.iter().map(|function| function.spare_bytes).sum::<usize>() <= KEPT_BYTES {
+/// If there is more than `most_bytes`, frees the half that was used longest ago.
+pub fn prune(functions: &mut [Function], most_bytes: usize) {
+    if functions.iter().map(|function| function.spare_bytes).sum::<usize>() <= most_bytes {
         return;
     }
     let mut spare = Vec::new();
@@ -17,4 +17,60 @@ pub fn prune(functions: &mut [Function]) {
     }
     spare.sort_unstable();
     spare[..spare.len().div_ceil(2)].iter().for_each(|&(_, place, id)| functions[place].keep(id, None));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use phasemill_schema::action::Space;
+    use phasemill_schema::config::Measure;
+    use phasemill_schema::job::Episode;
+    use phasemill_schema::observation::Observation;
+    use phasemill_schema::program::{Program, Standing};
+
+    use crate::functions::Functions;
+    use crate::watch::Watch;
+
+    #[test]
+    fn bodies_that_were_freed_are_made_again_alike() {
+        let flags = ["-O1", "-Xclang", "-disable-llvm-passes", "-emit-llvm", "-c", "-o-"];
+        let compiled =
+            Command::new("clang-22").args(flags).arg("../corpus/programs/json-parser.c").output().unwrap();
+        let module = crate::import::load(&[(String::new(), compiled.stdout)], None).unwrap().module;
+        let program = Program {
+            id: Default::default(),
+            module,
+            inputs: Default::default(),
+            standing: Standing::Untried,
+        };
+        let measure = Measure {
+            observe: [Observation::Autophase, Observation::IrCount].into(),
+            finish: Vec::new(),
+            limits: Default::default(),
+            reuse: true,
+            setup: Default::default(),
+        };
+        let passes = "sroa,instcombine,simplifycfg,reassociate,gvn,loop-rotate,jump-threading";
+        let (watch, actions) = (Watch::unwatched(), Space::named("llvm").unwrap().pipeline(passes).unwrap());
+        let memo = || Functions::new(&watch, &program, &actions, &measure).unwrap().unwrap();
+        let job = |length: u16| {
+            let actions = |number: u16| (0..length).map(|step| (number / 7 + step * number) % 7).collect();
+            Vec::from_iter((0..49).map(|number| Episode::from_start(number.into(), actions(number))))
+        };
+        let spare =
+            |memo: &Functions| memo.functions.iter().map(|function| function.spare_bytes).sum::<usize>();
+
+        let (mut roomy, mut cramped) = (memo(), memo());
+        for length in 2..8 {
+            let expected = roomy.evaluate(&watch, &job(length)).unwrap().unwrap();
+            assert_eq!(cramped.evaluate(&watch, &job(length)).unwrap().unwrap(), expected);
+            assert_eq!(expected.traces.len(), 49);
+            // Once nothing is left to make a body from but the start, and otherwise some of its ancestors.
+            for _ in 0..if length == 4 { 32 } else { 1 } {
+                super::prune(&mut cramped.functions, 0);
+            }
+            assert!(spare(&cramped) < spare(&roomy));
+        }
+    }
 }

@@ -146,7 +146,7 @@ impl Functions {
                 return Ok(None);
             }
         }
-        keeping::prune(&mut self.functions);
+        keeping::prune(&mut self.functions, keeping::KEPT_BYTES);
         Ok(Some(report))
     }
 

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use phasemill_schema::id::digest;
 use phasemill_schema::program::Inputs;
 use tempfile::TempDir;
-use walkdir::WalkDir;
+use walkdir::{Metadata, WalkDir};
 
 use super::policy::MOST_DESCRIPTORS;
 
@@ -38,7 +38,7 @@ impl Scratch {
         self.folder.path()
     }
 
-    fn entries(&self) -> impl Iterator<Item = (PathBuf, fs::Metadata)> {
+    fn entries(&self) -> impl Iterator<Item = (PathBuf, Metadata)> {
         let entries = WalkDir::new(self.path()).min_depth(1).sort_by_file_name().into_iter().flatten();
         entries.filter_map(|entry| {
             Some((entry.path().strip_prefix(self.path()).ok()?.to_owned(), entry.metadata().ok()?))
@@ -120,7 +120,7 @@ impl Scratch {
 
     /// Whether it holds the inputs, untouched, and nothing else.
     pub fn is_clean(&self) -> bool {
-        let untouched = |path: &PathBuf, metadata: &fs::Metadata| match metadata.is_dir() {
+        let untouched = |path: &PathBuf, metadata: &Metadata| match metadata.is_dir() {
             true => self.inputs.keys().any(|input| input.starts_with(path) && input != path),
             false => {
                 metadata.modified().is_ok_and(|time| time == SystemTime::UNIX_EPOCH)

@@ -66,7 +66,7 @@ fn uses(slot: Value) -> Option<FxHashMap<Value, Use>> {
                 }
                 let derives =
                     matches!(user.opcode(), Some(Opcode::GetElementPtr | Opcode::Phi | Opcode::Select));
-                pending.extend(Some(user).filter(|_| derives && earlier.is_none()));
+                pending.extend((derives && earlier.is_none()).then_some(user));
             }
         }
     }

@@ -163,8 +163,7 @@ impl<'a> Emitter<'a> {
         self.set(Target::Again(node), false, &mut body);
         self.code(node, &mut body)?;
         self.followers(height, &mut body)?;
-        let steps =
-            self.layout.steps.get(&node).map(|latch| take(&mut self.bodies[*latch])).unwrap_or_default();
+        let steps = self.layout.steps.get(&node).map_or_default(|latch| take(&mut self.bodies[*latch]));
         out.push(Stmt::Loop(Box::new(Loop { steps, body, ..Loop::default() })));
         self.close_scope(out);
         Ok(())
@@ -229,7 +228,7 @@ impl<'a> Emitter<'a> {
                 self.announce(case.as_slice(), out);
                 let body = if is_here { self.block(to)? } else { self.jump(node, to)? };
                 self.waiting.truncate(self.waiting.len() - usize::from(case.is_some()));
-                cases.push(Case { labels: labels.get(&to).map_or(Vec::new(), |own| own.to_vec()), body });
+                cases.push(Case { labels: labels.get(&to).map_or_default(|own| own.to_vec()), body });
             }
         }
         out.push(Stmt::Switch(value.clone(), cases));
@@ -280,7 +279,7 @@ impl<'a> Emitter<'a> {
 
     /// Sends each `break` of the loop or switch that has just ended on its way.
     fn close_scope(&mut self, out: &mut Vec<Stmt>) {
-        let breaks = self.scopes.pop().map(|scope| scope.breaks).unwrap_or_default();
+        let breaks = self.scopes.pop().map_or_default(|scope| scope.breaks);
         let mut ways = Vec::from_iter(breaks.into_iter().map(|target| (target, self.go(target))));
         for way in [Stmt::Continue, Stmt::Break] {
             let targets = Vec::from_iter(ways.extract_if(.., |(_, own)| own.as_ref() == Some(&way)));

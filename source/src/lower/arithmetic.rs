@@ -310,7 +310,7 @@ impl Body<'_, '_> {
 
     /// Any instruction that acts on each lane alone.
     pub fn operation(&mut self, inst: &Inst, place: Option<usize>) -> Result<Expr> {
-        let fate = place.map(|place| self.plan.fates[place].clone()).unwrap_or_default();
+        let fate = place.map_or_default(|place| self.plan.fates[place].clone());
         let from = self.type_of(&inst.args[0]);
         self.unit.types.value(&inst.ty)?;
         if matches!(inst.op, ir::Op::Convert(Conversion::Bits)) {

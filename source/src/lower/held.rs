@@ -159,7 +159,7 @@ impl Body<'_, '_> {
     }
 
     fn assign(&mut self, inst: usize, held: Held) -> Result<()> {
-        let variable = self.variable(inst, Some(&held.expr).filter(|_| held.offset == 0))?;
+        let variable = self.variable(inst, (held.offset == 0).then_some(&held.expr))?;
         let value = self.fitted(held, &variable.ty);
         self.out.push(Stmt::Assign(variable.clone(), value));
         self.held[inst] = Some(variable.into());

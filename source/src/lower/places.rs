@@ -125,7 +125,7 @@ impl Body<'_, '_> {
 
     /// Like [`Self::locate`], but a pointer that may lie outside its object is not looked through.
     pub fn find(&self, held: &Held, wanted: &dyn Fn(&Type) -> bool) -> Option<Expr> {
-        self.locate(Some(&held.expr).filter(|_| !held.is_loose)?, held.offset, wanted)
+        self.locate((!held.is_loose).then_some(&held.expr)?, held.offset, wanted)
     }
 
     /// The value, with its offset added.

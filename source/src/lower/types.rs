@@ -31,7 +31,7 @@ pub fn is_exact(width: u32) -> bool {
 
 /// The name of an image, a sampler or an event, from what LLVM calls it.
 fn opencl_name(printed: &str) -> Option<String> {
-    let parts = Vec::from_iter(printed.strip_prefix("target(\"spirv.")?.strip_suffix(')')?.split(", "));
+    let parts = Vec::from_iter(printed.strip_circumfix("target(\"spirv.", ')')?.split(", "));
     Some(match parts[..] {
         ["Sampler\""] => "sampler_t".to_owned(),
         ["Event\""] => "event_t".to_owned(),

@@ -395,21 +395,20 @@ impl Printer<'_> {
                 Some(count @ ..0) => ("-", digits(-count, false)),
                 _ => ("+", self.index(b).0),
             },
-            Op::Binary(operator) if target.ty.integer().is_none() => {
-                (
-                    operator,
-                    self.expr(Some(b).filter(|_| {
-                        a == target && precedence(operator) / 2 != 5 && precedence(operator) != 9
-                    })?)
-                    .0,
+            Op::Binary(operator) if target.ty.integer().is_none() => (
+                operator,
+                self.expr(
+                    (a == target && precedence(operator) / 2 != 5 && precedence(operator) != 9)
+                        .then_some(b)?,
                 )
-            }
+                .0,
+            ),
             Op::Binary(operator @ ("<<" | ">>")) if is_target(a) && promoted(&target.ty) == a.ty => {
                 (operator, self.count(b).0)
             }
             Op::Binary(operator) if precedence(operator) != SHIFT => {
                 let commutes = matches!(operator, "+" | "*" | "&" | "|" | "^");
-                let other = if is_target(a) { b } else { Some(a).filter(|_| commutes && is_target(b))? };
+                let other = if is_target(a) { b } else { (commutes && is_target(b)).then_some(a)? };
                 let form = forms(other, commutes || operator == "-")
                     .find(|form| common(&target.ty, form.ty()) == a.ty)?;
                 (operator, self.form(form, precedence(operator) < 9).0)

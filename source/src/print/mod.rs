@@ -137,7 +137,7 @@ impl<'a> Printer<'a> {
                 (format!("while ({}) {{", test.as_deref().unwrap_or("true")), "}".to_owned())
             }
             _ => {
-                let start = start.as_ref().map(|start| self.simple(start)).unwrap_or_default();
+                let start = start.as_ref().map_or_default(|start| self.simple(start));
                 let steps = Vec::from_iter(steps.iter().map(|step| self.simple(step))).join(", ");
                 (
                     format!("for ({start};{};{}) {{", spaced(test.unwrap_or_default()), spaced(steps)),

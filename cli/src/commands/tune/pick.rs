@@ -51,9 +51,8 @@ pub async fn run(Args { run, count }: Args, site: &mut Site) -> anyhow::Result<(
         store.shared_costs(progress.key).await?.into_iter().partition(|program| program.is_test);
     let picked = pick(&others, sequences.len(), count.into());
     let rows = (1..).zip(&picked).map(|(rank, sequence)| {
-        let [gain, test_gain] = [&others, &test].map(|programs| {
-            gain(programs, &picked[..rank]).map_or(String::new(), |gain| format!("{gain:.4}"))
-        });
+        let [gain, test_gain] = [&others, &test]
+            .map(|programs| gain(programs, &picked[..rank]).map_or_default(|gain| format!("{gain:.4}")));
         let actions =
             sequences[*sequence].iter().map(|number| &progress.config.space.actions[usize::from(*number)]);
         [rank.to_string(), gain, test_gain, Vec::from_iter(actions.map(|action| &*action.name)).join(",")]

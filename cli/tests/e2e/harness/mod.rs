@@ -10,6 +10,8 @@ mod proxy;
 mod rows;
 mod servers;
 
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use background::Background;
@@ -27,6 +29,14 @@ const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Every observation, as `--observe` takes them.
 pub const EVERYTHING: &str = "ir-count,text-size,executed,est-cycles,autophase,instcount,profile,function-profile,function-cycles,guards";
+
+/// The preload library. Cargo builds none for a test, so it is asked to here.
+pub fn preload_library() -> PathBuf {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--quiet", "--locked", "--package=phasemill-preload"]);
+    assert!(cargo.args((!cfg!(debug_assertions)).then_some("--release")).status().unwrap().success());
+    Path::new(env!("CARGO_BIN_EXE_phasemill")).with_file_name("libphasemill_preload.so")
+}
 
 /// Polls for what gives no other sign of having happened.
 #[track_caller]

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::O3;
-use crate::harness::{Home, assert_contains};
+use crate::harness::{Home, assert_contains, preload_library};
 
 const KERNELS: &str = "fixtures/source/kernels.cl";
 
@@ -18,11 +18,9 @@ fn host(home: &Home, file: &str) -> Command {
 }
 
 fn preloaded(home: &Home, file: &str, passes: &str) -> Command {
-    let (mut command, library) =
-        (host(home, file), std::env::current_exe().unwrap().with_file_name("libphasemill_preload.so"));
-    assert!(library.exists(), "{} is missing", library.display());
+    let mut command = host(home, file);
     command
-        .env("LD_PRELOAD", library)
+        .env("LD_PRELOAD", preload_library())
         .env("PHASEMILL_BINARY", env!("CARGO_BIN_EXE_phasemill"))
         .env("PHASEMILL_PASSES", passes);
     command
