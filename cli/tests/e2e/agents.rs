@@ -57,7 +57,7 @@ fn imitate(database: &Database, length: u16, mut between: impl FnMut(u16)) {
 }
 
 fn check_imitation(programs: &str, options: &str, episodes: u32) {
-    let site = Site::start(Home::new());
+    let site = Site::start(Home::warm());
     let options = format!("{programs} --length 6 --without gvn-sink {options}");
     site.home.ok(&format!("run {options} --name bulk --episodes {episodes}"));
     assert_eq!(site.home.ok(&format!("run {options} --name play --policy agent")).stdout, "play\n");
@@ -99,7 +99,7 @@ fn so_they_do_with_probes_and_with_a_finish() {
 
 #[test]
 fn the_example_and_the_manual_work() {
-    let site = Site::start(Home::new());
+    let site = Site::start(Home::warm());
     site.home.ok(
         "run builtin/n-body --name play --policy agent --reward ir-count --length 20 --observe autophase,ir",
     );
@@ -131,7 +131,7 @@ fn the_example_and_the_manual_work() {
 
 #[test]
 fn a_bad_call_is_refused_with_its_cause_and_changes_nothing() {
-    let site = Site::start(Home::new());
+    let site = Site::start(Home::warm());
     let program = "fixtures/hard/function-tables.c --reward ir-count";
     site.home.ok(&format!("run {program} --name play --policy agent --length 2 --without gvn"));
     site.home.ok(&format!("run {program} --name bulk --episodes 1"));
@@ -199,7 +199,7 @@ fn a_bad_call_is_refused_with_its_cause_and_changes_nothing() {
 
 #[test]
 fn a_failure_ends_the_episode_and_a_fork_goes_on_from_before_it() {
-    let site = Site::start(Home::new());
+    let site = Site::start(Home::warm());
     site.home.write("brittle.c", "int main(void) { int known = 1; return __builtin_constant_p(known); }");
     site.home.ok("run brittle.c --name play --policy agent");
     let database = &site.database;
@@ -231,7 +231,7 @@ fn a_cursor_neither_skips_nor_repeats_while_many_submit_ahead() {
     const WRITERS: usize = 4;
     const EPISODES: usize = 6;
     const LENGTH: usize = 15;
-    let site = Site::start(Home::new());
+    let site = Site::start(Home::warm());
     site.home
         .ok(&format!("run fixtures/hard --name play --policy agent --reward ir-count --length {LENGTH}"));
     let (mut cursor, mut seen, url) = (0, Vec::new(), &site.url);
@@ -271,7 +271,7 @@ fn a_cursor_neither_skips_nor_repeats_while_many_submit_ahead() {
 
 #[test]
 fn steps_are_served_while_bulk_work_has_every_core() {
-    let mut site = Site::start(Home::logging());
+    let mut site = Site::start(Home::warm().logging());
     site.home.add_stb_image("big");
     site.home.ok("run builtin/n-body --name play --policy agent --reward ir-count");
     site.home
@@ -306,7 +306,7 @@ fn episodes_go_on_across_killed_workers_and_coordinators() {
 
 #[test]
 fn another_engine_rebuilds_what_a_nondeterministic_action_did() {
-    let home = Home::new();
+    let home = Home::warm();
     home.ok("run builtin/json-parser --name play --policy agent --reward ir-count --no-reuse");
     // With no reuse, each step is built from the start and the stored patches.
     let site = Site::start(home);
@@ -326,7 +326,7 @@ fn another_engine_rebuilds_what_a_nondeterministic_action_did() {
 
 #[test]
 fn episodes_that_will_share_code_go_to_one_engine_and_stay_there() {
-    let site = Site::start(Home::new());
+    let site = Site::start(Home::warm());
     site.home.ok("run builtin/n-body --name play --policy agent --reward ir-count");
     site.database.column("SELECT agent.open_many('me', 'play', array_fill('n-body'::text, ARRAY[64]))");
     for (step, actions) in (1..).zip(["dce,dce", "instcombine,mem2reg", "mem2reg,instcombine"]) {

@@ -4,7 +4,7 @@ use crate::harness::Home;
 
 #[test]
 fn every_bundled_program_is_substantial_and_prints_what_it_does_under_gcc() {
-    let home = Home::new();
+    let home = Home::warm();
     let programs = home.table::<9>("corpus list builtin");
     assert!(programs.len() >= 20);
     for [name, _, runnable, _, _, reason, ..] in &programs {

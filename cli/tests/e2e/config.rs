@@ -18,7 +18,7 @@ fn state(home: &Home, options: &str) -> String {
 
 #[test]
 fn each_edit_makes_a_version_and_a_bad_one_changes_nothing() {
-    let home = Home::new();
+    let home = Home::warm();
     let plain =
         json!({"version": 0, "level": 2, "cpu": "x86-64", "features": "", "before": "", "finish": ""});
     assert_eq!(show(&home, ""), plain);
@@ -45,7 +45,7 @@ fn each_edit_makes_a_version_and_a_bad_one_changes_nothing() {
 
 #[test]
 fn concurrent_edits_all_land_and_no_version_has_half_of_one() {
-    let home = Home::new();
+    let home = Home::warm();
     let editors = Vec::from_iter((1..=12).map(|rounds| {
         let edit = format!("config edit before+=repeat({rounds},dce) finish+=repeat({rounds},dce)");
         home.phasemill(&edit).stdout(Stdio::null()).spawn().unwrap()
@@ -63,7 +63,7 @@ fn concurrent_edits_all_land_and_no_version_has_half_of_one() {
 
 #[test]
 fn a_run_keeps_its_snapshot_and_its_own_edits_stay_its_own() {
-    let home = Home::new();
+    let home = Home::warm();
     home.ok("config edit preset=jit");
     let run = format!("run {PROGRAM} --episodes 3 --length 3 --reward executed");
     home.ok(&format!("{run} --name jit"));
@@ -90,7 +90,7 @@ fn a_run_keeps_its_snapshot_and_its_own_edits_stay_its_own() {
 
 #[test]
 fn the_passes_before_the_first_step_are_held_to_the_imported_programs_output() {
-    let home = Home::new();
+    let home = Home::warm();
     home.write("in/lies.c", "int main(void) { int known = 1; return __builtin_constant_p(known); }");
     home.ok("run in --episodes 1 --edit before=mem2reg");
     assert_eq!(home.sql::<2>("SELECT status, reward FROM steps"), [["wrong_output", ""]]);
@@ -112,7 +112,7 @@ fn text_size(home: &Home, object: &str) -> u64 {
 
 #[test]
 fn each_level_gives_the_code_that_llc_does() {
-    let home = Home::new();
+    let home = Home::warm();
     let sizes = [0, 1, 2, 3].map(|level| {
         let ours = home.eval(&format!(
             "builtin/stack-vm --passes sroa --edit level={level} --observe text-size -o state.bc"
@@ -131,7 +131,7 @@ fn each_level_gives_the_code_that_llc_does() {
 
 #[test]
 fn a_target_gives_the_code_that_clang_does_for_it() {
-    let home = Home::new();
+    let home = Home::warm();
     let size = |options: &str| {
         let passes = "--passes default<O3> --observe text-size";
         home.eval(&format!("builtin/image-filter {passes} {options}"))["text_size"].clone()
@@ -150,7 +150,7 @@ fn a_target_gives_the_code_that_clang_does_for_it() {
 fn a_machine_refuses_to_run_code_that_it_lacks_the_instructions_for() {
     // No processor has both.
     let eval = format!("eval {PROGRAM} --edit features=xop,avx512f");
-    let home = Home::new();
+    let home = Home::warm();
     home.ok(&format!("{eval} --observe text-size"));
     assert_contains(
         &home.error(&format!("{eval} --observe executed")),
@@ -161,7 +161,7 @@ fn a_machine_refuses_to_run_code_that_it_lacks_the_instructions_for() {
 #[test]
 fn both_paths_and_the_baselines_follow_the_settings() {
     for settings in ["--preset jit --edit level=0", "--edit level=3 --edit cpu=x86-64-v2"] {
-        let home = Home::new();
+        let home = Home::warm();
         let run = format!(
             "run {PROGRAM} {settings} --episodes 3 --without gvn-sink --reward text-size --observe {EVERYTHING}"
         );
@@ -175,7 +175,7 @@ fn both_paths_and_the_baselines_follow_the_settings() {
 
 #[test]
 fn a_printed_command_carries_the_settings() {
-    let home = Home::new();
+    let home = Home::warm();
     let first = home
         .eval(&format!("{PROGRAM} --preset jit --edit features=-sse3,avx --passes constprop,gvn --command"));
     let line = first["command"].as_str().unwrap().strip_prefix("phasemill eval ").unwrap();
@@ -184,7 +184,7 @@ fn a_printed_command_carries_the_settings() {
 
 #[test]
 fn a_run_with_settings_is_exported_with_its_programs_origin_and_imported() {
-    let (home, other) = (Home::new(), Home::new());
+    let (home, other) = (Home::warm(), Home::new());
     let origins = [("plain", ""), ("jit", "--preset jit --edit level=1")].map(|(run, settings)| {
         home.ok(&format!("run {PROGRAM} --name {run} {settings} --episodes 2 --length 2 --reward text-size"));
         home.ok(&format!("export {run} --format jsonl -o {run}"));
@@ -199,7 +199,7 @@ fn a_run_with_settings_is_exported_with_its_programs_origin_and_imported() {
 
 #[test]
 fn deleting_a_run_frees_the_programs_that_it_derived_its_own_from() {
-    let home = Home::new();
+    let home = Home::warm();
     for name in ["loose", "shared", "listed"] {
         home.write(&format!("in/{name}.c"), format!("int {name}(int x) {{ return x; }}"));
     }

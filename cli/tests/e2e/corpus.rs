@@ -19,7 +19,7 @@ fn listed(home: &Home, arguments: &str) -> Vec<String> {
 
 #[test]
 fn a_corpus_has_each_program_once_and_loses_none() {
-    let home = Home::new();
+    let home = Home::warm();
     for (file, function) in [("m", "f"), ("z", "f"), ("n", "g")] {
         home.write(&format!("in/{file}.ll"), module(function, 2));
     }
@@ -52,7 +52,7 @@ fn a_corpus_has_each_program_once_and_loses_none() {
 
 #[test]
 fn programs_are_selected_by_tag_licence_language_size_split_and_sample() {
-    let home = Home::new();
+    let home = Home::warm();
     (1..=40).for_each(|size| home.write(&format!("ir/f{size:02}.ll"), module("f", size)));
     home.write("c/main.c", "int main(void) { return 0; }");
     home.write("c/twice.cpp", "int twice(int x) { return 2 * x; }");
@@ -91,7 +91,7 @@ fn programs_are_selected_by_tag_licence_language_size_split_and_sample() {
 
 #[test]
 fn an_interrupted_import_goes_on_where_it_stopped() {
-    let home = Home::new();
+    let home = Home::warm();
     let mut up = Background::start(home.phasemill("up --local --workers 1"));
     let url = up.wait_for("export PHASEMILL_DATABASE_URL=");
     let (database, gate) = (Database::new(&url), Database::new(&url));
@@ -120,7 +120,7 @@ fn an_interrupted_import_goes_on_where_it_stopped() {
 
 #[test]
 fn each_function_can_be_a_program() {
-    let home = Home::new();
+    let home = Home::warm();
     home.write(
         "in/unit.c",
         r#"int strlen(const char *); static int calls;
@@ -143,7 +143,7 @@ fn each_function_can_be_a_program() {
 #[test]
 fn an_import_keeps_nothing_of_the_modules_that_it_has_stored() {
     let peak_mib = |count: usize| {
-        let (home, filler) = (Home::new(), "x".repeat(1 << 20));
+        let (home, filler) = (Home::warm(), "x".repeat(1 << 20));
         let data = format!("@data = constant [{} x i8] c\"{filler}\"\n", filler.len());
         (0..count).for_each(|n| home.write(&format!("in/{n}.ll"), module(&format!("f{n}"), 2) + &data));
         let mut import = Background::start(home.phasemill("corpus add in --workers 1"));

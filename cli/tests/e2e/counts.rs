@@ -18,7 +18,7 @@ fn count(measured: &Value, name: &str) -> u64 {
 
 #[test]
 fn small_programs_give_their_known_counts() {
-    let home = Home::new();
+    let home = Home::warm();
     for file in fixtures("counts", ".ll") {
         let (measured, text) =
             (home.eval(&format!("{file} --observe executed,profile,function-profile")), home.read(&file));
@@ -32,7 +32,7 @@ fn small_programs_give_their_known_counts() {
 
 #[test]
 fn the_parts_of_a_profile_add_up() {
-    let measured = Home::new().eval("fixtures/ledger.cpp --observe executed,profile,function-profile");
+    let measured = Home::warm().eval("fixtures/ledger.cpp --observe executed,profile,function-profile");
     let (profile, functions) = (measured["profile"].as_object().unwrap(), &measured["function_profile"]);
     let totals = profile.keys().filter(|name| name.starts_with("total."));
     assert_eq!(totals.map(|name| count(&measured, name)).sum::<u64>(), count(&measured, "executed"));
@@ -44,7 +44,7 @@ fn the_parts_of_a_profile_add_up() {
 
 #[test]
 fn a_longer_copy_costs_more_cycles_for_the_same_instructions() {
-    let home = Home::new();
+    let home = Home::warm();
     let [short, long] = [10, 100_000].map(|bytes| {
         let body = format!("static char a[100000], b[100000]; __builtin_memcpy(a, b, {bytes}); return a[0];");
         home.write("copy.c", format!("int main(void) {{ {body} }}"));
@@ -57,6 +57,6 @@ fn a_longer_copy_costs_more_cycles_for_the_same_instructions() {
 #[test]
 fn the_profile_has_4176_named_counters() {
     let sizes =
-        Home::new().sql("SELECT observation, count(DISTINCT name) FROM features GROUP BY 1 ORDER BY 1");
+        Home::warm().sql("SELECT observation, count(DISTINCT name) FROM features GROUP BY 1 ORDER BY 1");
     assert_eq!(sizes, [["autophase", "56"], ["instcount", "70"], ["profile", "4176"]]);
 }

@@ -37,7 +37,7 @@ fn check(home: &Home, arguments: &str) {
 /// Checks a fixture under the far-reaching actions, and that `passes` give it the `trace` that it is there for.
 #[track_caller]
 fn check_hard_case(file: &str, passes: &str, trace: &str) {
-    let (home, program) = (Home::logging(), format!("fixtures/hard/{file}"));
+    let (home, program) = (Home::warm().logging(), format!("fixtures/hard/{file}"));
     let after = |passes| home.ok(&format!("eval {program} --passes '{passes}' --emit ll")).stdout;
     assert!(!after("").contains(trace) && after(passes).contains(trace), "{passes} do not bring `{trace}`");
     check(&home, &format!("{program} --episodes 20 --length 6 {}", home.only(&FAR_REACHING)));
@@ -46,33 +46,33 @@ fn check_hard_case(file: &str, passes: &str, trace: &str) {
 #[test]
 fn bundled_programs_agree_in_every_observation() {
     let programs = "builtin/sort-records builtin/tree-interpreter builtin/ray-tracer";
-    check(&Home::logging(), &format!("{programs} --episodes 4 --seed 1 --without gvn-sink"));
+    check(&Home::warm().logging(), &format!("{programs} --episodes 4 --seed 1 --without gvn-sink"));
 }
 
 #[test]
 fn all_bundled_programs_agree_over_long_episodes() {
     let arguments = "builtin --episodes 5 --length 25 --reward ir-count --observe autophase,instcount";
-    let left = compare(&Home::logging(), &format!("{arguments} --without gvn-sink"));
+    let left = compare(&Home::warm().logging(), &format!("{arguments} --without gvn-sink"));
     assert!(left <= 5, "{left} episodes fell back, but only regex-match has a computed goto");
 }
 
 #[test]
 fn enough_agrees() {
-    let home = Home::logging();
+    let home = Home::warm().logging();
     home.add_enough("in");
     check(&home, "in --episodes 8 --without gvn-sink");
 }
 
 #[test]
 fn csmith_programs_agree() {
-    let home = Home::logging();
+    let home = Home::warm().logging();
     home.add_csmith("in", &[3, 12]);
     check(&home, &format!("in {CSMITH_FLAGS} --episodes 4 --without gvn-sink"));
 }
 
 #[test]
 fn a_cxx_program_agrees() {
-    check(&Home::logging(), "fixtures/ledger.cpp --episodes 6 --without gvn-sink");
+    check(&Home::warm().logging(), "fixtures/ledger.cpp --episodes 6 --without gvn-sink");
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn raised_alignments_of_globals_agree() {
 
 #[test]
 fn the_hard_cases_agree_over_many_episodes() {
-    let home = Home::logging();
+    let home = Home::warm().logging();
     let files = ["mutual-recursion.c", "printf-to-puts.c", "library-attributes.c", "function-tables.c"];
     let programs = files.map(|file| format!("fixtures/hard/{file}")).join(" ");
     let actions =
@@ -113,14 +113,14 @@ fn the_hard_cases_agree_over_many_episodes() {
 #[test]
 fn computed_goto_agrees() {
     let arguments = format!("--episodes 10 --observe {EVERYTHING} --without gvn-sink");
-    compare(&Home::logging(), &format!("fixtures/hard/computed-goto.c {arguments}"));
+    compare(&Home::warm().logging(), &format!("fixtures/hard/computed-goto.c {arguments}"));
 }
 
 #[test]
 fn costs_after_a_finish_agree() {
     let arguments = format!("--episodes 5 --length 5 --observe {EVERYTHING} --without gvn-sink");
     compare(
-        &Home::logging(),
+        &Home::warm().logging(),
         &format!("fixtures/word-count fixtures/hard/function-tables.c {arguments} --finish default<O2>"),
     );
 }
@@ -128,7 +128,7 @@ fn costs_after_a_finish_agree() {
 /// The fast path skips a pass on a function that has nothing for it, by a rule for each pass.
 #[test]
 fn every_action_agrees_where_it_can_act() {
-    let home = Home::logging();
+    let home = Home::warm().logging();
     let arguments = "fixtures/openings.ll --episodes 300 --length 3 --reward ir-count --without gvn-sink";
     assert_eq!(compare(&home, arguments), 0);
     assert_eq!(home.number("SELECT count(DISTINCT action) FROM steps WHERE step = 1"), 33);
@@ -139,7 +139,7 @@ fn every_action_agrees_where_it_can_act() {
 
 #[test]
 fn actions_that_need_a_profile_or_a_collector_agree() {
-    let (home, actions) = (Home::logging(), ["pgo-memop-opt", "place-safepoints"]);
+    let (home, actions) = (Home::warm().logging(), ["pgo-memop-opt", "place-safepoints"]);
     let arguments = format!("--episodes 8 --length 2 --reward ir-count {}", home.only(&actions));
     compare(&home, &format!("fixtures/hard/profiled.ll fixtures/hard/collected.ll {arguments}"));
     assert_eq!(home.column("SELECT DISTINCT action FROM steps WHERE changed ORDER BY 1"), actions);
@@ -148,7 +148,7 @@ fn actions_that_need_a_profile_or_a_collector_agree() {
 /// gvn-sink is not deterministic, so a rebuild restores the code that it gave instead of running it.
 #[test]
 fn states_after_gvn_sink_are_rebuilt() {
-    let home = Home::logging();
+    let home = Home::warm().logging();
     let actions = home.only(&["gvn-sink", "sroa", "instcombine", "early-cse"]);
     let programs = "fixtures/hard/twin-structs.c fixtures/hard/computed-goto.c fixtures/ledger.cpp";
     for (name, path) in [("fast", ""), ("slow", "--no-reuse --seed 1")] {
@@ -167,7 +167,7 @@ fn states_after_gvn_sink_are_rebuilt() {
 
 #[test]
 fn a_program_that_hashes_a_stack_address_agrees() {
-    let home = Home::logging();
+    let home = Home::warm().logging();
     // Leaving out the block that never runs would shrink the frame, and so move `slot`.
     let source = "int spin(void) { char slot; volatile int sum = 0;
                       for (unsigned long turns = (unsigned long)&slot % 1009; turns; turns--) sum++;
@@ -181,7 +181,7 @@ fn a_program_that_hashes_a_stack_address_agrees() {
 
 #[test]
 fn a_block_that_only_a_pass_makes_the_program_enter_is_still_run() {
-    let home = Home::logging();
+    let home = Home::warm().logging();
     let source = "volatile int sink;
                   int main(void) { int known = 1; if (__builtin_constant_p(known)) sink = 1; return 0; }";
     home.write("detour.c", source);

@@ -127,7 +127,7 @@ fn id_of_text(home: &Home, text: &str) -> String {
 
 #[test]
 fn every_single_change_gives_another_id() {
-    let home = Home::new();
+    let home = Home::warm();
     let text = home.read("fixtures/identity.ll");
     let mut seen = HashMap::from([(id_of_text(&home, &text), "no change".to_owned())]);
     let mut clashes = Vec::new();
@@ -142,7 +142,7 @@ fn every_single_change_gives_another_id() {
 
 #[test]
 fn local_names_struct_suffixes_and_use_list_order_do_not_count() {
-    let home = Home::new();
+    let home = Home::warm();
     let text = home.read("fixtures/identity.ll");
     let original = id_of_text(&home, &text);
     let changes = [
@@ -161,7 +161,7 @@ fn local_names_struct_suffixes_and_use_list_order_do_not_count() {
 
 #[test]
 fn the_source_folder_does_not_count() {
-    let home = Home::new();
+    let home = Home::warm();
     let [near, far] = ["near", "far/deeper/down"].map(|folder| {
         home.write(&format!("{folder}/place.h"), "static const char *header = __FILE__;");
         let source = "#include \"place.h\"\nconst char *place(int own) { return own ? __FILE__ : header; }";
@@ -173,7 +173,7 @@ fn the_source_folder_does_not_count() {
 
 #[test]
 fn debug_information_does_not_count() {
-    let home = Home::new();
+    let home = Home::warm();
     for program in ["builtin/json-parser", "fixtures/ledger.cpp"] {
         assert_eq!(id(&home, &format!("{program} --cflags=-g")), id(&home, program), "of {program}");
     }
@@ -181,7 +181,7 @@ fn debug_information_does_not_count() {
 
 #[test]
 fn an_exported_state_is_imported_with_its_id() {
-    let home = Home::new();
+    let home = Home::warm();
     for program in ["fixtures/identity.ll", "fixtures/ledger.cpp", "fixtures/hard/computed-goto.c"] {
         for file in ["state.ll", "state.bc"] {
             let exported =
@@ -193,7 +193,7 @@ fn an_exported_state_is_imported_with_its_id() {
 
 #[test]
 fn two_histories_share_an_id_exactly_when_opt_prints_the_same_ir() {
-    let home = Home::new();
+    let home = Home::warm();
     let program = "fixtures/hard/mutual-recursion.c";
     home.ok(&format!("run {program} --episodes 25 --length 6 --reward ir-count {}", Opt::WITHOUT));
     home.ok(&format!("eval {program} -o start.bc"));

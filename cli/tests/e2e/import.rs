@@ -8,7 +8,7 @@ fn returning(value: &str) -> String {
 
 #[test]
 fn programs_that_cannot_run_are_kept_with_the_reason() {
-    let home = Home::new();
+    let home = Home::warm();
     let cases = [
         ("crashing", returning("*(volatile int *)8"), "SIGSEGV"),
         ("failing", returning("3"), "exits with code 3"),
@@ -40,7 +40,7 @@ fn programs_that_cannot_run_are_kept_with_the_reason() {
 
 #[test]
 fn a_program_whose_counts_vary_is_marked_noisy() {
-    let home = Home::new();
+    let home = Home::warm();
     let source = "int main(void) {
         unsigned long long now = __builtin_ia32_rdtsc();
         volatile int sink;
@@ -55,7 +55,7 @@ fn a_program_whose_counts_vary_is_marked_noisy() {
 
 #[test]
 fn bad_files_are_reported_and_the_rest_of_a_folder_goes_on() {
-    let home = Home::new();
+    let home = Home::warm();
     home.copy("fixtures/hard/function-tables.c", "in/good.c");
     home.ok("eval in/good.c -o good.bc");
     home.ok("eval in/good.c -o good.ll");
@@ -94,7 +94,7 @@ fn bad_files_are_reported_and_the_rest_of_a_folder_goes_on() {
 
 #[test]
 fn programs_are_named_by_their_paths_inside_a_folder() {
-    let home = Home::new();
+    let home = Home::warm();
     let files =
         ["top.c", "deep/er/leaf.cc", "twin.c", "twin.cpp", "with space.c", ".hidden/secret.c", "app/main.c"];
     files.iter().for_each(|file| home.write(&format!("in/{file}"), returning("0")));
@@ -111,7 +111,7 @@ fn programs_are_named_by_their_paths_inside_a_folder() {
 
 #[test]
 fn a_corpus_is_listed_and_run_by_name_without_its_files() {
-    let home = Home::new();
+    let home = Home::warm();
     home.write("in/one.c", returning("0"));
     home.write("in/two.c", "int two(void) { return 2; }");
     home.ok("corpus add in --name mine --license 0BSD");
@@ -134,7 +134,7 @@ fn a_corpus_is_listed_and_run_by_name_without_its_files() {
 
 #[test]
 fn optnone_is_cleaned_so_that_passes_work() {
-    let home = Home::new();
+    let home = Home::warm();
     home.tool("clang-22 -O0 -S -emit-llvm fixtures/hard/function-tables.c -o marked.ll");
     assert_contains(&home.read("marked.ll"), "optnone");
     let cleaned = home.ok("eval marked.ll --passes mem2reg --emit ll").stdout;
@@ -143,7 +143,7 @@ fn optnone_is_cleaned_so_that_passes_work() {
 
 #[test]
 fn bitcode_from_an_old_llvm_runs() {
-    let home = Home::new();
+    let home = Home::warm();
     home.tool("gcc bundled/stack-vm.c -o vm");
     home.write("old/expected", home.tool("./vm"));
     home.write(
@@ -155,7 +155,7 @@ fn bitcode_from_an_old_llvm_runs() {
 
 #[test]
 fn cxx_runs_with_exceptions_static_constructors_and_thread_locals() {
-    let home = Home::new();
+    let home = Home::warm();
     home.write("cxx/expected", "opened\nrefused 7, unwound 7, total 1250, audits 40\nclosed\n");
     home.write("cxx/program.toml", "sources = '../fixtures/ledger.cpp'\nexpected_output = 'expected'");
     let measured = home.eval("cxx --passes sroa,instcombine,gvn --observe profile");
@@ -165,7 +165,7 @@ fn cxx_runs_with_exceptions_static_constructors_and_thread_locals() {
 
 #[test]
 fn a_program_links_zlib_if_it_asks_for_it() {
-    let (home, example) = (Home::new(), format!("{ZLIB_EXAMPLES}/example.c"));
+    let (home, example) = (Home::warm(), format!("{ZLIB_EXAMPLES}/example.c"));
     let summary = home.ok(&format!("run {example} --cflags=-lz --episodes 3")).stdout;
     assert_contains(&summary, "Failures: none");
     assert_contains(&home.error(&format!("eval {example} --observe executed")), "not runnable");
@@ -175,7 +175,7 @@ fn a_program_links_zlib_if_it_asks_for_it() {
 
 #[test]
 fn an_imported_loop_can_be_unrolled() {
-    let home = Home::new();
+    let home = Home::warm();
     home.write("four.c", "void use(int); void four(void) { for (int i = 0; i < 4; i++) use(i); }");
     let unrolled = home.ok("eval four.c --passes 'default<O3>' --emit ll").stdout;
     assert_eq!(unrolled.matches("call void @use").count(), 4, "{unrolled}");

@@ -14,7 +14,7 @@ const MANY_JOBS: &str = "run builtin --episodes 12 --reward ir-count --without g
 #[test]
 fn rows_are_the_same_cold_and_warm_with_one_worker_and_two() {
     let run = "run builtin/sort-records --episodes 120 --length 5 --without gvn-sink";
-    let (one, two) = (Home::logging(), Home::logging());
+    let (one, two) = (Home::new().logging(), Home::new().logging());
     let whole = one.ok(&format!("{run} --name cold --workers 1")).stderr;
     let split = two.ok(&format!("{run} --name cold --workers 2")).stderr;
     assert!(whole.matches(JOB).count() < split.matches(JOB).count(), "both runs were cut into the same jobs");
@@ -27,7 +27,7 @@ fn rows_are_the_same_cold_and_warm_with_one_worker_and_two() {
 
 #[test]
 fn an_interrupted_run_keeps_its_rows_and_resumes_to_those_of_an_undisturbed_one() {
-    let home = Home::logging();
+    let home = Home::new().logging();
     let mut run = Background::start(home.phasemill(&format!("{MANY_JOBS} --name broken --workers 1")));
     // A lone worker has stored its first job by the time of its second.
     run.wait_for(JOB);
@@ -50,7 +50,7 @@ fn an_interrupted_run_keeps_its_rows_and_resumes_to_those_of_an_undisturbed_one(
 
 #[test]
 fn an_engine_killed_from_outside_is_retried_and_never_stored() {
-    let home = Home::logging();
+    let home = Home::new().logging();
     let mut run = Background::start(home.phasemill(&format!("{MANY_JOBS} --name killed --workers 1")));
     for _ in 0..2 {
         run.wait_for(JOB);
@@ -98,7 +98,7 @@ fn detaching_needs_something_to_serve_the_run() {
 
 #[test]
 fn the_next_command_clears_up_after_a_killed_one() {
-    let home = Home::logging();
+    let home = Home::new().logging();
     let mut run = Background::start(home.phasemill(&format!("{MANY_JOBS} --name killed")));
     run.wait_for(JOB);
     kill(Pid::from_raw(run.id()), Signal::SIGKILL).unwrap();

@@ -4,7 +4,7 @@ use crate::harness::{Home, assert_contains};
 
 /// A copy of the fixture, as the folder `in`.
 fn word_count() -> Home {
-    let home = Home::new();
+    let home = Home::warm();
     home.tool("cp -rL fixtures/word-count in");
     home
 }

@@ -14,7 +14,7 @@ fn up(home: &Home) -> (Background, String) {
 
 #[test]
 fn a_cancelled_run_stores_no_more_and_resumes_to_the_rows_of_an_undisturbed_one() {
-    let home = Home::new();
+    let home = Home::warm();
     let (_up, url) = up(&home);
     let (database, gate) = (Database::new(&url), Database::new(&url));
     home.add_copies(12);
@@ -46,7 +46,7 @@ fn a_cancelled_run_stores_no_more_and_resumes_to_the_rows_of_an_undisturbed_one(
 
 #[test]
 fn deleting_a_run_frees_all_that_nothing_else_refers_to() {
-    let home = Home::new();
+    let home = Home::warm();
     let (_up, url) = up(&home);
     let database = Database::new(&url);
     for (number, name) in ["own", "shared", "listed"].into_iter().enumerate() {
@@ -85,7 +85,7 @@ fn deleting_a_run_frees_all_that_nothing_else_refers_to() {
 
 #[test]
 fn a_delete_works_in_small_transactions_beside_other_runs_and_can_be_repeated() {
-    let home = Home::new();
+    let home = Home::warm();
     let (_up, url) = up(&home);
     let (database, gate) = (Database::new(&url), Database::new(&url));
     let run = "run fixtures/faults/tally.c --reward ir-count --without gvn-sink";
@@ -118,7 +118,7 @@ fn a_delete_works_in_small_transactions_beside_other_runs_and_can_be_repeated() 
 
 #[test]
 fn a_run_of_small_jobs_is_not_held_up_by_one_of_large_jobs_and_few_are_in_flight() {
-    let home = Home::new();
+    let home = Home::warm();
     let (_up, url) = up(&home);
     let database = Database::new(&url);
     home.add_copies(60);

@@ -28,28 +28,28 @@ fn check(home: &Home, episodes: u32) {
 
 #[test]
 fn states_of_zlibs_examples_are_opts() {
-    let home = Home::new();
+    let home = Home::warm();
     home.add_zlib_examples("in", &["enough", "gun", "gzjoin", "minigzip"]);
     check(&home, 2);
 }
 
 #[test]
 fn states_of_stb_image_are_opts() {
-    let home = Home::new();
+    let home = Home::warm();
     home.add_stb_image("in");
     check(&home, 2);
 }
 
 #[test]
 fn states_of_csmith_programs_are_opts() {
-    let home = Home::new();
+    let home = Home::warm();
     home.add_csmith("in", &[1, 2, 7]);
     check(&home, 2);
 }
 
 #[test]
 fn a_start_state_is_what_clang_gives_before_its_passes() {
-    let home = Home::new();
+    let home = Home::warm();
     home.tool("clang-22 -O1 -funroll-loops -Xclang -disable-llvm-passes -emit-llvm -c bundled/stack-vm.c -o clang.bc");
     home.ok("eval bundled/stack-vm.c --emit bc -o start.bc");
     home.tool("llvm-diff-22 clang.bc start.bc");

@@ -5,7 +5,7 @@ use crate::harness::{Home, assert_contains};
 const PROGRAM: &str = "fixtures/hard/function-tables.c";
 
 fn home() -> Home {
-    let home = Home::new();
+    let home = Home::warm();
     home.write("few.toml", "actions = ['reg2mem', 'instcombine', 'simplifycfg', 'sroa', 'lower-invoke']");
     home
 }

@@ -14,7 +14,7 @@ const SURPRISES: &str = "SELECT count(*) FROM steps s
 
 #[test]
 fn every_step_does_what_was_probed() {
-    let home = Home::new();
+    let home = Home::warm();
     home.ok(&format!("{RUN} --episodes 15"));
     assert_eq!(home.number("SELECT count(*) - count(probe) FROM states"), 0);
     assert!(home.number("SELECT count(*) FROM steps WHERE changed") > 50);
@@ -23,7 +23,7 @@ fn every_step_does_what_was_probed() {
 
 #[test]
 fn the_fast_path_probes_as_the_reference_path_does() {
-    let home = Home::new();
+    let home = Home::warm();
     home.ok(&format!("{RUN} --episodes 2 --length 4 --without gvn-sink --name fast"));
     home.ok(&format!("{RUN} --episodes 2 --length 4 --without gvn-sink --name slow --no-reuse"));
     let probes =
@@ -33,7 +33,7 @@ fn the_fast_path_probes_as_the_reference_path_does() {
 
 #[test]
 fn eval_probes_the_last_state() {
-    let home = Home::new();
+    let home = Home::warm();
     let count =
         |passes| home.eval(&format!("builtin/max-flow --passes {passes}"))["ir_count"].as_i64().unwrap();
     let probe = &home.eval("builtin/max-flow --passes mem2reg --observe probe")["probe"];
@@ -43,7 +43,7 @@ fn eval_probes_the_last_state() {
 
 #[test]
 fn an_action_that_would_crash_is_null_and_harms_nothing() {
-    let answer = Home::new().eval("fixtures/failing/no-poll.ll --observe probe");
+    let answer = Home::warm().eval("fixtures/failing/no-poll.ll --observe probe");
     assert_eq!(answer["status"], "ok");
     assert_eq!(answer["probe"].get("place-safepoints"), Some(&Value::Null));
 }

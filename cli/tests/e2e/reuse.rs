@@ -10,7 +10,7 @@ fn evaluated(home: &Home, arguments: &str) -> u64 {
 
 #[test]
 fn a_repeat_evaluates_nothing_and_has_the_same_rows() {
-    let home = Home::logging();
+    let home = Home::warm().logging();
     let run = format!("fixtures/hard/twin-structs.c --episodes 4 --observe {EVERYTHING},runtime,probe");
     assert!(evaluated(&home, &format!("{run} --name first")) >= 4);
     assert_eq!(evaluated(&home, &format!("{run} --name again")), 0);
@@ -19,7 +19,7 @@ fn a_repeat_evaluates_nothing_and_has_the_same_rows() {
 
 #[test]
 fn a_longer_run_evaluates_only_its_extra_episodes() {
-    let (home, run) = (Home::logging(), "builtin/max-flow --reward ir-count --without gvn-sink");
+    let (home, run) = (Home::warm().logging(), "builtin/max-flow --reward ir-count --without gvn-sink");
     assert_eq!(evaluated(&home, &format!("{run} --episodes 10")), 10);
     assert_eq!(evaluated(&home, &format!("{run} --episodes 25 --name longer")), 15);
     assert_eq!(evaluated(&home, &format!("{run} --episodes 25 --name afresh --no-reuse")), 25);
@@ -31,7 +31,7 @@ fn a_longer_run_evaluates_only_its_extra_episodes() {
 
 #[test]
 fn a_static_run_does_not_wait_for_a_long_program() {
-    let home = Home::new();
+    let home = Home::warm();
     home.write("endless.c", "int main(void) { for (volatile int spin = 0;;) spin++; }");
     let standing = || home.column("SELECT coalesce(runnable::text, 'unknown') FROM programs");
     home.ok("run endless.c --reward ir-count --episodes 1 --run-seconds 100000");
@@ -44,7 +44,7 @@ fn a_static_run_does_not_wait_for_a_long_program() {
 #[test]
 fn a_dry_run_stores_no_run_and_foretells_its_size() {
     let (home, run) =
-        (Home::new(), "run builtin/json-parser --episodes 400 --reward ir-count --without gvn-sink");
+        (Home::warm(), "run builtin/json-parser --episodes 400 --reward ir-count --without gvn-sink");
     let printed = home.ok(&format!("{run} --dry-run")).stdout;
     assert_contains(&printed, "steps: 3,600\nCPU-hours: 0.0");
     assert_eq!(home.number("SELECT count(*) FROM runs"), 0);

@@ -6,7 +6,7 @@ const SMALL: &str = "fixtures/hard/function-tables.c";
 
 #[test]
 fn steps_chain_and_a_reward_is_the_fall_in_cost_over_the_start_cost() {
-    let home = Home::new();
+    let home = Home::warm();
     home.ok("run builtin/hash-table --episodes 10 --length 5 --reward executed --without gvn-sink");
     let start = home.eval("builtin/hash-table --observe executed");
     let start_cost = start["executed"].as_f64().unwrap();
@@ -34,7 +34,7 @@ fn steps_chain_and_a_reward_is_the_fall_in_cost_over_the_start_cost() {
 
 #[test]
 fn the_summary_gives_a_best_sequence_that_eval_confirms() {
-    let (home, program) = (Home::new(), "builtin/hash-table");
+    let (home, program) = (Home::warm(), "builtin/hash-table");
     let summary = home.ok(&format!("run {program} --name \"it's\" --episodes 20 --without gvn-sink")).stdout;
     assert_contains(&summary, "Run it's finished: 180 steps in 20 episodes");
     let row = summary.lines().find(|line| line.contains("hash-table")).unwrap();
@@ -60,14 +60,14 @@ fn the_summary_gives_a_best_sequence_that_eval_confirms() {
 
 #[test]
 fn the_size_baseline_is_smaller_than_the_speed_baseline() {
-    let home = Home::new();
+    let home = Home::warm();
     home.ok("run builtin/lu-solve --episodes 1 --length 1 --reward text-size");
     assert_eq!(home.column("SELECT oz_cost < o3_cost AND oz_cost < start_cost FROM episodes"), ["t"]);
 }
 
 #[test]
 fn episodes_follow_the_policy_the_seed_and_the_programs_name() {
-    let home = Home::new();
+    let home = Home::warm();
     home.copy(SMALL, "in/other.c");
     home.copy(SMALL, "in/small.c");
     let run = |name: &str, arguments: &str| {
@@ -95,7 +95,7 @@ fn episodes_follow_the_policy_the_seed_and_the_programs_name() {
 
 #[test]
 fn only_the_observations_asked_for_are_stored() {
-    let home = Home::new();
+    let home = Home::warm();
     let options =
         [("a", ""), ("b", "--reward ir-count"), ("c", "--reward text-size --observe instcount,executed")];
     for (name, options) in options {
@@ -111,7 +111,7 @@ fn only_the_observations_asked_for_are_stored() {
 
 #[test]
 fn stored_observations_are_those_that_eval_prints() {
-    let (home, observe) = (Home::new(), format!("--observe {EVERYTHING}"));
+    let (home, observe) = (Home::warm(), format!("--observe {EVERYTHING}"));
     home.ok(&format!("run builtin/max-flow --episodes 1 --length 12 --without gvn-sink {observe}"));
     let [[passes, stored]] = home
         .sql(
@@ -132,7 +132,7 @@ fn stored_observations_are_those_that_eval_prints() {
 
 #[test]
 fn a_run_that_makes_no_sense_is_refused_with_the_reason() {
-    let home = Home::new();
+    let home = Home::warm();
     home.ok(&format!("run {SMALL} --episodes 1 --name taken"));
     let cases = [
         ("--name taken", "already a run called `taken`"),
@@ -152,7 +152,7 @@ fn a_run_that_makes_no_sense_is_refused_with_the_reason() {
 
 #[test]
 fn a_terminal_gets_a_progress_bar_with_rate_and_eta() {
-    let screen = Home::new().on_terminal("run builtin/hash-table builtin/max-flow --episodes 20");
+    let screen = Home::warm().on_terminal("run builtin/hash-table builtin/max-flow --episodes 20");
     assert_contains(&screen, "/360 steps, ");
     assert_contains(&screen, "/s, ETA ");
 }

@@ -4,7 +4,7 @@ use crate::harness::Home;
 
 #[test]
 fn states_with_the_same_machine_code_share_one_measurement() {
-    let home = Home::new();
+    let home = Home::warm();
     // Several jobs on two workers, so that each times the start state for itself.
     let actions = home.only(&["mem2reg", "dce", "adce", "bdce", "tailcallelim", "lower-expect"]);
     home.ok(&format!("run builtin/stack-vm --reward runtime --episodes 30 --length 3 --workers 2 {actions}"));
@@ -25,7 +25,7 @@ fn states_with_the_same_machine_code_share_one_measurement() {
 
 #[test]
 fn the_start_state_is_its_own_yardstick() {
-    let home = Home::new();
+    let home = Home::warm();
     for program in ["fixtures/ledger.cpp", "fixtures/word-count", "fixtures/hard/computed-goto.c"] {
         let answer = home.eval(&format!("{program} --observe runtime"));
         assert_eq!((&answer["status"], &answer["runtime_relative"]), (&"ok".into(), &1.0.into()), "{answer}");
@@ -34,7 +34,7 @@ fn the_start_state_is_its_own_yardstick() {
 
 #[test]
 fn a_wrong_program_gets_no_time() {
-    let home = Home::new();
+    let home = Home::warm();
     home.write("liar.c", "int main(void) { int known = 1; return __builtin_constant_p(known); }");
     let answer = home.eval("liar.c --passes mem2reg,instcombine --observe runtime");
     assert_eq!(answer["status"], "wrong_output");
@@ -43,7 +43,7 @@ fn a_wrong_program_gets_no_time() {
 
 #[test]
 fn a_longer_run_keeps_the_scale_of_the_one_that_it_takes_over() {
-    let (home, run) = (Home::new(), "run fixtures/hard/function-tables.c --reward runtime --length 4");
+    let (home, run) = (Home::warm(), "run fixtures/hard/function-tables.c --reward runtime --length 4");
     home.ok(&format!("{run} --episodes 1"));
     home.ok(&format!("{run} --episodes 8"));
     assert_eq!(home.number("SELECT count(DISTINCT (start_cost, o3_cost, oz_cost)) FROM run_programs"), 1);

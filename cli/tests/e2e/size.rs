@@ -41,7 +41,7 @@ fn check(home: &Home, episodes: u32) {
 
 #[test]
 fn sizes_of_small_programs_are_within_one_percent() {
-    let home = Home::new();
+    let home = Home::warm();
     home.add_zlib_examples("in", &["enough", "gun", "zpipe"]);
     home.add_csmith("in", &[1, 8]);
     home.copy("bundled/ray-tracer.c", "in/ray-tracer.c");
@@ -50,7 +50,7 @@ fn sizes_of_small_programs_are_within_one_percent() {
 
 #[test]
 fn sizes_of_stb_image_are_within_one_percent() {
-    let home = Home::new();
+    let home = Home::warm();
     home.add_stb_image("in");
     check(&home, 1);
 }
@@ -58,7 +58,7 @@ fn sizes_of_stb_image_are_within_one_percent() {
 /// Static initialisers share a section, so there `llvm-size` counts padding too.
 #[test]
 fn the_text_size_of_cxx_is_the_sum_of_its_functions() {
-    let home = Home::new();
+    let home = Home::warm();
     let measured = home.eval("fixtures/ledger.cpp --passes sroa --observe text-size -o state.bc");
     home.tool(LLC);
     let symbols = home.tool("llvm-objdump-22 --syms state.o");
@@ -78,7 +78,7 @@ fn the_text_size_of_cxx_is_the_sum_of_its_functions() {
 
 #[test]
 fn an_emitted_object_has_the_measured_size_and_links() {
-    let home = Home::new();
+    let home = Home::warm();
     let measured = home.eval("builtin/stack-vm --passes sroa --observe text-size --emit obj -o vm.o");
     let sizes = ["text_size", "data_size", "bss_size"].map(|key| measured[key].as_u64().unwrap());
     assert_eq!(sizes, llvm_size(&home, "vm.o"));
@@ -89,7 +89,7 @@ fn an_emitted_object_has_the_measured_size_and_links() {
 
 #[test]
 fn one_programs_stack_alignment_does_not_reach_the_next() {
-    let home = Home::new();
+    let home = Home::warm();
     let body = "declare void @use(ptr)\ndefine void @f() {\n%slot = alloca i8\ncall void @use(ptr %slot)\nret void\n}\n";
     home.write("in/plain.ll", body);
     // Being the larger, it is evaluated first.

@@ -20,7 +20,7 @@ fn print(home: &Home, module: &str) -> String {
 
 /// Takes every action of `space` once from `start`. At least a third have to change it.
 fn check_against_opt(space: &str, start: &str) {
-    let home = Home::new().with("LLVM_DISABLE_SYMBOLIZATION", "1");
+    let home = Home::warm().with("LLVM_DISABLE_SYMBOLIZATION", "1");
     home.ok(&format!("eval {start} -o start.bc"));
     let (all, before, mut changes) = (actions(&home, space), print(&home, "start.bc"), 0);
     for (name, pipeline, deterministic, _) in &all {
@@ -56,7 +56,7 @@ fn every_action_of_llvm_is_opts() {
 /// A rebuild that is to be shown keeps local names, and a run does not.
 #[test]
 fn no_action_lets_local_names_into_a_state() {
-    let home = Home::new();
+    let home = Home::warm();
     let callee =
         "static void add(int *restrict to, int *restrict from, int n) { while (n--) *to++ += *from++; }";
     let source = home.read("bundled/lu-solve.c");
@@ -75,7 +75,7 @@ fn no_action_lets_local_names_into_a_state() {
 
 #[test]
 fn the_actions_that_are_marked_do_change_what_a_program_does() {
-    let home = Home::new();
+    let home = Home::warm();
     let marked =
         |space| Vec::from_iter(actions(&home, space).into_iter().filter(|row| !row.3).map(|row| row.0));
     assert_eq!(marked("compilergym"), ["coro-cleanup", "lower-atomic", "lower-invoke"]);
@@ -116,7 +116,7 @@ fn only_local(home: &Home, space: &str) -> String {
 
 #[test]
 fn function_and_loop_passes_of_llvm_take_the_fast_path_and_agree() {
-    let home = Home::logging();
+    let home = Home::warm().logging();
     home.add_csmith("in", &[3]);
     let programs = format!("in builtin/lu-solve builtin/stack-vm {CSMITH_FLAGS}");
     let options = "--episodes 8 --length 50 --reward ir-count";
@@ -125,14 +125,14 @@ fn function_and_loop_passes_of_llvm_take_the_fast_path_and_agree() {
 
 #[test]
 fn function_and_loop_passes_of_compilergym_agree_in_every_observation() {
-    let home = Home::logging();
+    let home = Home::warm().logging();
     let options = format!("--episodes 3 --length 30 --observe {EVERYTHING}");
     assert_eq!(compare(&home, &format!("{PROGRAM} {options} {}", only_local(&home, "compilergym"))), 0);
 }
 
 #[test]
 fn unrolling_sees_whether_a_callee_has_other_callers() {
-    let home = Home::logging();
+    let home = Home::warm().logging();
     // The loop stays while it has the only call of `leaf`, and sccp removes the other call.
     let source = "static int leaf(int x) { return x * x; }
                   int other(void) { int never = 0; return never ? leaf(1) : 0; }
@@ -149,7 +149,7 @@ fn unrolling_sees_whether_a_callee_has_other_callers() {
 #[test]
 fn episodes_with_module_passes_agree_and_their_states_are_rebuilt() {
     for space in ["compilergym", "llvm --without gvn-sink"] {
-        let home = Home::logging();
+        let home = Home::warm().logging();
         let options = "--episodes 4 --length 25 --reward executed";
         assert_eq!(compare(&home, &format!("{PROGRAM} --space {space} {options}")), 4);
         for state in home.column("SELECT final_state FROM episodes WHERE run = 'fast' AND status = 'ok'") {
@@ -160,7 +160,7 @@ fn episodes_with_module_passes_agree_and_their_states_are_rebuilt() {
 
 #[test]
 fn a_function_that_a_pass_makes_has_one_name_whether_or_not_blocks_have_names() {
-    let home = Home::new();
+    let home = Home::warm();
     let eval =
         format!("{PROGRAM} --cflags=-fno-discard-value-names --passes sroa,loop-simplify,loop-extract");
     let (plain, named) = (home.eval(&eval), home.eval(&format!("{eval} -o named.ll")));
@@ -190,7 +190,7 @@ deterministic = false
 
 #[test]
 fn a_space_of_ones_own_runs_and_is_kept_with_the_run() {
-    let home = Home::new();
+    let home = Home::warm();
     home.write("space.toml", format!("\u{feff}{}", MINE.replace('\n', "\r\n")));
     let listed = actions(&home, "space.toml");
     let marks = Vec::from_iter(listed.iter().map(|row| (&*row.0, row.2)));
@@ -214,7 +214,7 @@ fn a_space_of_ones_own_runs_and_is_kept_with_the_run() {
 
 #[test]
 fn a_space_can_extend_a_bundled_one_and_keeps_its_numbers() {
-    let home = Home::new();
+    let home = Home::warm();
     home.write("more.toml", "extends = 'optclang'\nactions = ['licm']");
     let listed = actions(&home, "more.toml");
     assert_eq!(

@@ -10,7 +10,7 @@ const MIX: &str = "--space fixtures/speculative/mix.toml";
 
 #[test]
 fn each_action_has_its_effect() {
-    let home = Home::new();
+    let home = Home::warm();
     for file in fixtures("speculative", ".ll") {
         for line in home.read(&file).lines().filter_map(|line| line.strip_prefix("; RUN: ")) {
             let words: Vec<_> = line.split(' ').collect();
@@ -29,7 +29,7 @@ fn each_action_has_its_effect() {
 
 #[test]
 fn each_action_changes_a_bundled_program() {
-    let home = Home::new();
+    let home = Home::warm();
     let actions = home.table("actions --space speculative").into_iter().skip(143);
     let names: Vec<_> = actions.map(|[_, name, ..]: [String; 5]| name).collect();
     assert_eq!(names.len(), 15);
@@ -44,7 +44,7 @@ fn each_action_changes_a_bundled_program() {
 
 #[test]
 fn random_mixes_keep_the_output_and_are_rebuilt_exactly() {
-    let home = Home::new();
+    let home = Home::warm();
     home.add_csmith("in", &[1, 6]);
     home.ok(&format!(
         "run in builtin/max-flow builtin/json-parser {LEDGER} {MIX} {CSMITH_FLAGS} --name mixed --reward executed
@@ -58,7 +58,7 @@ fn random_mixes_keep_the_output_and_are_rebuilt_exactly() {
 
 #[test]
 fn code_that_was_built_for_one_input_is_right_on_another() {
-    let home = Home::new();
+    let home = Home::warm();
     home.tool(&format!("gcc {LEDGER} -o oracle"));
     for passes in [
         "sroa,prune-cold",
@@ -82,7 +82,7 @@ fn code_that_was_built_for_one_input_is_right_on_another() {
 
 #[test]
 fn guards_are_counted_alike_on_both_paths() {
-    let home = Home::new();
+    let home = Home::warm();
     let run = format!(
         "run {LEDGER} --edit before=sroa,specialize-value,prune-false --observe guards --episodes 4 --without gvn-sink"
     );
@@ -94,7 +94,7 @@ fn guards_are_counted_alike_on_both_paths() {
 
 #[test]
 fn without_a_steady_profile_nothing_is_guessed_and_growth_is_bounded() {
-    let home = Home::new();
+    let home = Home::warm();
     home.write("library.c", "int part(int whole, int parts) { return parts ? whole / parts : 0; }");
     assert_eq!(home.eval("library.c --passes prune-cold,specialize-value")["changed"], json!([false, false]));
 
@@ -111,7 +111,7 @@ fn without_a_steady_profile_nothing_is_guessed_and_growth_is_bounded() {
 
 #[test]
 fn tune_holds_a_guess_from_one_input_against_the_others() {
-    let home = Home::new();
+    let home = Home::warm();
     let source = "#include <stdlib.h>
         __attribute__((noinline)) unsigned part(unsigned whole, unsigned parts) { return whole / parts; }
         int main(int count, char **words) {

@@ -20,7 +20,7 @@ const SOURCE: &str = "
 
 #[test]
 fn sizes_are_those_of_llc_and_a_run_gives_what_the_reference_path_does() {
-    let home = Home::new();
+    let home = Home::warm();
     home.write("mean.c", SOURCE);
     let mut sizes = Vec::new();
     for (target, options) in
@@ -60,7 +60,7 @@ fn sizes_are_those_of_llc_and_a_run_gives_what_the_reference_path_does() {
 
 #[test]
 fn a_program_is_never_measured_for_another_target_than_its_own() {
-    let home = Home::new();
+    let home = Home::warm();
     home.write("mean.c", SOURCE);
     home.ok("eval mean.c -o mean.bc");
     assert_contains(&home.error("eval mean.bc --target aarch64"), "it is for x86-64, and not for aarch64");

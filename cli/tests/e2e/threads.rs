@@ -4,7 +4,7 @@ use crate::harness::{EVERYTHING, Home, assert_contains};
 
 #[test]
 fn threads_give_the_output_of_a_native_build_and_steady_counts() {
-    let home = Home::new();
+    let home = Home::warm();
     for (name, file, compiler) in [("pool", "pool.c", "gcc"), ("futures", "futures.cpp", "g++")] {
         home.tool(&format!("{compiler} -pthread fixtures/threads/{file} -o {name}"));
         home.write(&format!("in/{name}/expected"), home.tool(&format!("./{name}")));
@@ -27,7 +27,7 @@ fn threads_give_the_output_of_a_native_build_and_steady_counts() {
 
 #[test]
 fn threads_are_limited_and_a_deadlock_ends_the_run() {
-    let home = Home::new();
+    let home = Home::warm();
     let program = |body: &str| {
         let source = format!(
             "#include <pthread.h>

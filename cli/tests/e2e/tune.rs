@@ -37,7 +37,7 @@ const CATCHER: &str = r#"extern "C" int puts(const char *);
 const CARELESS: &str = "--space careless.toml --allow lower-invoke --reward ir-count --budget 30evals";
 
 fn home() -> Home {
-    let home = Home::new();
+    let home = Home::warm();
     home.write("careless.toml", "actions = ['lower-invoke', 'simplifycfg']");
     home.write(
         "few.toml",

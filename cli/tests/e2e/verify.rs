@@ -4,7 +4,7 @@ use crate::harness::{Background, Database, EVERYTHING, Home, assert_contains};
 
 #[test]
 fn verify_reports_and_records_every_kind_of_wrong_value() {
-    let home = Home::new();
+    let home = Home::warm();
     let mut up = Background::start(home.phasemill("up --local"));
     let database = Database::new(&up.wait_for("export PHASEMILL_DATABASE_URL="));
     let actions = home.only(&["mem2reg", "gvn-sink"]);
@@ -51,7 +51,7 @@ fn verify_reports_and_records_every_kind_of_wrong_value() {
 
 #[test]
 fn verify_repeats_stored_failures() {
-    let home = Home::new();
+    let home = Home::warm();
     let actions = home.only(&["place-safepoints", "dce"]);
     let run = "run fixtures/failing/no-poll.ll --reward ir-count --episodes 4 --length 2";
     for (name, options) in

@@ -3,14 +3,18 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 use std::{env, fs};
 
+use phasemill_services::private::Membership;
 use procfs::process::{Process, all_processes};
 use serde_json::Value;
 use tempfile::TempDir;
 
 /// The working folder has the fixtures as `fixtures`, and the bundled sources as `bundled`.
 pub struct Home {
+    /// In a warm home, from the first command that may need it. It has to be dropped before the folder.
+    postgres: Option<OnceLock<Membership>>,
     folder: TempDir,
     variables: BTreeMap<String, String>,
 }
@@ -48,16 +52,25 @@ fn finish(mut command: Command, code: i32) -> Printed {
 
 impl Home {
     pub fn new() -> Self {
-        let home = Self { folder: TempDir::with_prefix("e2e-").unwrap(), variables: BTreeMap::new() };
+        let home = Self {
+            postgres: None,
+            folder: TempDir::with_prefix("e2e-").unwrap(),
+            variables: BTreeMap::new(),
+        };
         fs::create_dir(home.path("tmp")).unwrap();
         std::os::unix::fs::symlink(package().join("tests/fixtures"), home.path("fixtures")).unwrap();
         std::os::unix::fs::symlink(package().join("../corpus/programs"), home.path("bundled")).unwrap();
         home
     }
 
+    /// Its Postgres stays up from one command to the next.
+    pub fn warm() -> Self {
+        Self { postgres: Some(OnceLock::new()), ..Self::new() }
+    }
+
     /// Its workers log each job, with how many episodes it had and how many took the reference path.
-    pub fn logging() -> Self {
-        Self::new().with("PHASEMILL_LOG", "warn,phasemill_worker=debug")
+    pub fn logging(self) -> Self {
+        self.with("PHASEMILL_LOG", "warn,phasemill_worker=debug")
     }
 
     pub fn with(mut self, variable: &str, value: &str) -> Self {
@@ -104,6 +117,12 @@ impl Home {
     }
 
     pub fn phasemill(&self, arguments: &str) -> Command {
+        if let Some(postgres) = &self.postgres
+            && !arguments.starts_with("eval ")
+            && !self.variables.contains_key("PHASEMILL_DATABASE_URL")
+        {
+            postgres.get_or_init(|| self.join_seeded());
+        }
         self.command(env!("CARGO_BIN_EXE_phasemill"), arguments)
     }
 

@@ -9,6 +9,7 @@ mod outside;
 mod proxy;
 mod rows;
 mod servers;
+mod warm;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

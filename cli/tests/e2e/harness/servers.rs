@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use lapin::{Channel, Connection, ConnectionProperties};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use phasemill_services::private::{Membership, Server, join};
+use phasemill_services::private::{Membership, Server};
 use phasemill_services::store::{is_disk_full, is_passing};
 use procfs::process::Process;
 use sqlx::{AssertSqlSafe, Connection as _, PgConnection, Row};
@@ -83,11 +83,7 @@ pub struct Servers {
 impl Servers {
     pub fn start() -> Self {
         let home = Home::new();
-        let memberships = [Server::Postgres, Server::RabbitMq].map(|server| {
-            let mut keeper = home.phasemill(&format!("keep {server}"));
-            keeper.arg(home.path("home"));
-            join(server, &home.path("home"), keeper).unwrap()
-        });
+        let memberships = [home.join_seeded(), home.join(Server::RabbitMq)];
         let home = home.with("PHASEMILL_DATABASE_URL", memberships[0].url());
         home.ok("migrate");
         home.write("log", "");

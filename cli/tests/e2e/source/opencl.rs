@@ -39,7 +39,7 @@ fn run(command: &mut Command, origin: &str) -> (Vec<String>, String) {
 
 #[test]
 fn kernels_fill_the_same_buffers_before_and_after() {
-    let home = Home::new();
+    let home = Home::warm();
     let (expected, _) = run(&mut host(&home, KERNELS), "original");
     assert_eq!(expected.len(), 10);
     home.ok(&format!("eval {KERNELS} --cflags=-DGROUP=16 -o start.cl"));
@@ -68,7 +68,7 @@ fn kernels_fill_the_same_buffers_before_and_after() {
 
 #[test]
 fn each_barrier_is_written_once_and_the_source_is_valid_opencl() {
-    let home = Home::new();
+    let home = Home::warm();
     let others = "kernel void shade(read_only image2d_t from, write_only image2d_t to, global half *more, local int *spare) {
         const sampler_t nearest = CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
         int2 at = (int2)(get_global_id(0), get_image_width(from));

@@ -11,7 +11,7 @@ fn sides(diff: &str) -> [Vec<&str>; 2] {
 
 #[test]
 fn show_diff_and_export_give_the_source_of_each_step() {
-    let home = Home::new();
+    let home = Home::warm();
     home.write("sequences.txt", "sroa prune-cold instcombine instcombine\n");
     home.write("opaque.c", "int main(void) { int n = 0; __asm__(\"\" : \"+r\"(n)); return n; }");
     home.ok("run builtin/avl-tree opaque.c --name r --space speculative --reward ir-count --policy list --sequences sequences.txt");
