@@ -30,6 +30,7 @@ LEAST_RATIO = 3
 LONG, EARLY = 100, 5
 BULK_SECONDS = 10
 VECTOR_EPISODES = 1024
+ROUNDS = 5
 
 
 def _open(site: Site, name: str, program: Path, length: int = LENGTH) -> None:
@@ -142,7 +143,7 @@ def _latency(bench: Bench, cluster: Cluster) -> None:
     )
 
 
-def _against_compilergym(bench: Bench, source: Path) -> list[str]:
+def _round(bench: Bench, source: Path) -> tuple[float, list[str]]:
     bitcode = bench.programs.llvm_10_bitcode(source)
     progress(f"  CompilerGym and 256 environments on {bitcode.name}")
     peer_ms = bench.compilergym.time_one(bitcode, bench.scaled(100))
@@ -160,7 +161,13 @@ def _against_compilergym(bench: Bench, source: Path) -> list[str]:
     ratio = peer_ms / ours_ms
     figures = [number(peer_ms), number(ours_ms), f"{number(ratio)}x", at_least(ratio, LEAST_RATIO)]
     shares = [percent(used.get(part, 0) / total) for part in (WORKERS, POSTGRES, COORDINATOR, BROKER)]
-    return [source.stem, *figures, number(python_us), *shares]
+    return ratio, [source.stem, *figures, number(python_us), *shares]
+
+
+def _against_compilergym(bench: Bench, source: Path) -> list[str]:
+    """One round's ratio can be a third off the next, so this gives the middle one, and the range."""
+    rounds = sorted(_round(bench, source) for _ in range(bench.scaled(ROUNDS)))
+    return [*rounds[len(rounds) // 2][1], f"{number(rounds[0][0])} to {number(rounds[-1][0])}"]
 
 
 def latency(bench: Bench) -> None:
@@ -182,9 +189,10 @@ def vector(bench: Bench) -> None:
     bench.report.paragraph(
         f"256 environments play {bench.scaled(VECTOR_EPISODES):,} random episodes, or the rest of that round."
         " Import and Python count, but not starting Python. CompilerGym's start and loading are left out."
+        f" Each line is the middle of {bench.scaled(ROUNDS)} rounds, by ratio."
     )
     header = ["program", "CompilerGym, ms", "Phasemill, ms", "ratio", "target", "Python, µs"]
-    bench.report.table([*header, WORKERS, POSTGRES, COORDINATOR, BROKER], lines)
+    bench.report.table([*header, WORKERS, POSTGRES, COORDINATOR, BROKER, "all ratios"], lines)
 
 
 def agents(bench: Bench) -> None:
