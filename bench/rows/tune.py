@@ -26,6 +26,8 @@ SHAPED_ON = ["lz77-codec", "n-body"]
 ZLIB = ["enough", "example", "gun", "gzappend", "gzlog", "gznorm", "minigzip", "zran"]
 STB = ["stb_c_lexer", "stb_ds", "stb_dxt", "stb_perlin", "stb_sprintf", "stb_image_write"]
 LUA = ["lcode", "ldo", "lgc", "llex", "lstrlib", "ltable"]
+# These define no function, so there is nothing in them to tune.
+LUA_TABLES = ["lctype", "lopcodes"]
 
 MAKEFILE = """CFLAGS = -Oz
 lua: $(patsubst %.c,%.o,$(wildcard *.c))
@@ -65,7 +67,7 @@ def _code_bytes(binary: Path) -> int:
 def lua(bench: Bench) -> None:
     with tempfile.TemporaryDirectory() as scratch, bench.cluster.empty_site(CORES) as site:
         folder = lua_sources(Path(scratch))
-        sources = sorted(folder.glob("l*.c"))
+        sources = sorted(source for source in folder.glob("l*.c") if source.stem not in LUA_TABLES)
         sources = sources[: bench.scaled(len(sources))]
         (folder / "Makefile").write_text(MAKEFILE)
         output("make", f"-j{CORES}", "CC=clang-22", cwd=folder)
