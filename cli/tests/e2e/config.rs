@@ -184,7 +184,7 @@ fn a_printed_command_carries_the_settings() {
 
 #[test]
 fn a_run_with_settings_is_exported_with_its_programs_origin_and_imported() {
-    let (home, other) = (Home::warm(), Home::new());
+    let (home, other) = (Home::warm(), Home::warm());
     let origins = [("plain", ""), ("jit", "--preset jit --edit level=1")].map(|(run, settings)| {
         home.ok(&format!("run {PROGRAM} --name {run} {settings} --episodes 2 --length 2 --reward text-size"));
         home.ok(&format!("export {run} --format jsonl -o {run}"));

@@ -44,17 +44,9 @@ fn function(body: &str) -> String {
     format!("int f(int x) {{ return {body}; }}\n")
 }
 
-/// Keeps the database up, so that each command need not start it.
-fn serve(home: &Home) -> Background {
-    let mut up = Background::start(home.phasemill("up --local --workers 1"));
-    up.wait_for("PHASEMILL_DATABASE_URL=");
-    up
-}
-
 #[test]
 fn siblings_and_copies_share_a_side_in_every_run() {
-    let [home, other] = [Home::warm(), Home::new()];
-    let _up = serve(&home);
+    let [home, other] = [Home::warm(), Home::warm()];
     for home in [&home, &other] {
         home.write("in/alone.c", function("x + 1"));
         home.write("in/original.c", function("x + 2"));
@@ -87,7 +79,6 @@ fn siblings_and_copies_share_a_side_in_every_run() {
 #[test]
 fn programs_from_before_origins_were_recorded_go_by_their_names() {
     let home = Home::warm();
-    let _up = serve(&home);
     home.write("in/sized.c", "#ifndef N\n#define N 5\n#endif\n".to_owned() + &function("x + N"));
     home.write("in/project/one.c", function("x + 3"));
     home.write("in/project/two.c", function("x + 4"));
@@ -113,7 +104,6 @@ fn programs_from_before_origins_were_recorded_go_by_their_names() {
 #[test]
 fn the_ir_of_each_step_is_its_state() {
     let home = Home::warm();
-    let _up = serve(&home);
     let actions = home.only(&["mem2reg", "gvn-sink", "jump-threading"]);
     home.ok(&format!("run builtin/max-flow --name r --reward ir-count --episodes 6 --length 4 {actions}"));
     assert!(home.number("SELECT count(*) FROM steps WHERE action = 'gvn-sink' AND changed") > 0);
@@ -139,8 +129,7 @@ fn the_ir_of_each_step_is_its_state() {
 
 #[test]
 fn another_installation_gets_the_same_rows() {
-    let [home, other] = [Home::warm(), Home::new()];
-    let _up = [serve(&home), serve(&other)];
+    let [home, other] = [Home::warm(), Home::warm()];
     let fails = "int main(void) { int known = 1; return __builtin_constant_p(known); }";
     home.write("fails.c", fails);
     let actions = home.only(&["mem2reg", "gvn-sink", "instcombine"]);
@@ -183,7 +172,6 @@ fn another_installation_gets_the_same_rows() {
 #[test]
 fn a_damaged_or_foreign_export_is_refused() {
     let home = Home::warm();
-    let _up = serve(&home);
     home.ok(&format!("run builtin/max-flow --name r {STATIC}"));
     home.ok("export r --programs --split 1,0,0 -o good");
     home.ok("export r -o bare");
@@ -219,7 +207,6 @@ fn a_damaged_or_foreign_export_is_refused() {
 #[test]
 fn a_folder_is_replaced_only_when_asked_and_only_by_a_whole_export() {
     let home = Home::warm();
-    let _up = serve(&home);
     home.write("=sum(1).c", function("x"));
     home.ok("corpus add '=sum(1).c' --name mine --license '<b>x|y'");
     home.ok(&format!("run mine --name r {STATIC}"));
@@ -251,7 +238,6 @@ fn a_folder_is_replaced_only_when_asked_and_only_by_a_whole_export() {
 #[test]
 fn an_export_is_of_one_moment_however_little_it_keeps_in_memory() {
     let home = Home::warm();
-    let _up = serve(&home);
     home.write("in/one.c", function("x ? x * 2 : 7"));
     home.write("in/two.c", function("x > 3 ? x / 2 : 0"));
     home.ok("run in --name r --reward ir-count --episodes 600");

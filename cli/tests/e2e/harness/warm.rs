@@ -1,5 +1,5 @@
 //! Spares tests that are not about the private Postgres its `initdb`, and its start and stop at each command.
-//! Those took a third of the tests' CPU.
+//! Those take about a CPU-second, and a fifth of one.
 
 use std::sync::LazyLock;
 
