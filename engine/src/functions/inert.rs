@@ -6,7 +6,7 @@
 use phasemill_schema::action::{Action, CONSTPROP};
 use phasemill_schema::pipeline::{Form, Pass};
 
-use crate::llvm::{Class, Entry, Inst, Listing, Opcode, Type};
+use crate::llvm::{Class, Entry, Inst, Listing, Opcode, Type, Value};
 
 /// The passes that see no more from a function than the fast path keeps track of, and the brackets around them.
 ///
@@ -63,6 +63,8 @@ const SQUARE_ROOT: u16 = 1 << 8;
 const COSTLY_CONSTANT: u16 = 1 << 9;
 const BRANCH: u16 = 1 << 10;
 const FOLDABLE: u16 = 1 << 11;
+const STORING_DIAMOND: u16 = 1 << 12;
+const CHAIN: u16 = 1 << 13;
 
 /// LLVM's fixed number for `!prof`.
 const PROFILE_KIND: u32 = 2;
@@ -87,6 +89,67 @@ fn is_costly(operand: &Entry) -> bool {
     }
 }
 
+/// Whether all its operands are constant, and that can give it a constant value.
+fn is_foldable(inst: &Inst, operands: &[Entry]) -> bool {
+    let is_mutable = |address: &Entry| {
+        address.class() == Class::Variable && address.value().constant_initializer().is_none()
+    };
+    let is_integer = |operand: &&Entry| operand.class() == Class::Integer;
+    operands.iter().all(|operand| !operand.class().is_local())
+        && match inst.opcode {
+            Opcode::Alloca => false,
+            Opcode::Load => !is_mutable(&operands[0]),
+            Opcode::Phi => {
+                let mut integers = operands.iter().filter(is_integer).map(Entry::value);
+                integers.next().is_none_or(|first| integers.all(|other| other == first))
+            }
+            _ => !inst.ty.is_void(),
+        }
+}
+
+/// Whether both ways from the end of `head` store something, and meet after one block each.
+fn heads_storing_diamond(listing: &Listing, head: usize) -> bool {
+    let foot = |side: usize| {
+        let (insts, mut next) = (&listing.insts()[listing.blocks()[side].clone()], listing.successors(side));
+        next.next().filter(|_| next.next().is_none() && insts.iter().any(|inst| inst.opcode == Opcode::Store))
+    };
+    let mut sides = listing.successors(head);
+    sides
+        .next()
+        .zip(sides.next())
+        .is_some_and(|(one, other)| foot(one).is_some_and(|end| foot(other) == Some(end)))
+}
+
+/// Whether it is a sum of a sum, a product of a product or perhaps an extreme of an extreme, or else an address
+/// that x86 cannot work out for free and that has a sum for an index.
+fn ends_chain(listing: &Listing, inst: &Inst) -> bool {
+    use Opcode::*;
+    let producer = |entry| listing.producer(entry).map(|place| &listing.insts()[place]);
+    let is_extreme = |inst: &Inst| {
+        let names =
+            |callee: Value| matches!(callee.name(), [b'l', b'l', b'v', b'm', b'.', b's' | b'u', b'm', ..]);
+        inst.opcode == Select || listing.callee(inst).is_some_and(names)
+    };
+    let is_sum = |index: usize| {
+        let widened = producer(index).filter(|cast| matches!(cast.opcode, SExt | ZExt));
+        let class = listing.entries()[widened.map_or(index, |cast| cast.operands().start)].class();
+        matches!(class, Class::Instruction(Add) | Class::Expression)
+    };
+    let is_scale = |ty: Type| matches!(ty.integer_width(), Some(8 | 16 | 32 | 64));
+    match (inst.opcode, listing.operands(inst)) {
+        (Add | Mul, operands) => operands
+            .iter()
+            .map(Entry::class)
+            .any(|class| class == Class::Instruction(inst.opcode) || class == Class::Expression),
+        (GetElementPtr, [base, _]) if base.class().is_local() && inst.inner_type.is_some_and(is_scale) => {
+            matches!(base.class(), Class::Instruction(BitCast | AddrSpaceCast | GetElementPtr | Call | Phi))
+                && inst.operands().skip(1).any(is_sum)
+        }
+        (GetElementPtr, _) => inst.operands().skip(1).any(is_sum),
+        _ => is_extreme(inst) && inst.operands().filter_map(producer).any(is_extreme),
+    }
+}
+
 fn of_call(listing: &Listing, inst: &Inst) -> u16 {
     let name = listing.callee(inst).map_or(&[][..], |callee| callee.name());
     CALL | when(listing.attachments(inst).any(|(kind, _)| kind == PROFILE_KIND), PROFILED_CALL)
@@ -108,14 +171,15 @@ impl Traits {
                 opcode if opcode.is_call() => of_call(listing, inst),
                 _ => 0,
             };
-            let is_constant = || operands.iter().all(|operand| !operand.class().is_local());
-            let has_value =
-                !matches!(inst.opcode, Opcode::Alloca | Opcode::Store | Opcode::Ret | Opcode::Unreachable);
-            own | when(has_value && is_constant(), FOLDABLE)
+            own | when(is_foldable(inst, operands), FOLDABLE)
+                | when(ends_chain(listing, inst), CHAIN)
                 | when(inst.ty.is_vector(), VECTOR)
                 | when(operands.iter().any(is_costly), COSTLY_CONSTANT)
         });
-        Self(each.fold(ANYTHING | when(listing.blocks().len() > 1, BRANCH), |all, traits| all | traits))
+        let blocks = listing.blocks().len();
+        let shape = when(blocks > 1, BRANCH)
+            | when((0..blocks).any(|head| heads_storing_diamond(listing, head)), STORING_DIAMOND);
+        Self(each.fold(ANYTHING | shape, |all, traits| all | traits))
     }
 
     /// The traits of which a body needs one for `pipeline` to have any effect on it.
@@ -133,9 +197,9 @@ impl Traits {
             "function(partially-inline-libcalls)" => SQUARE_ROOT,
             CONSTPROP => FOLDABLE,
             "function(consthoist)" => COSTLY_CONSTANT,
-            "function(sink)" | "function(gvn-sink)" | "function(mldst-motion)" | "function(flatten-cfg)" => {
-                BRANCH
-            }
+            "function(mldst-motion)" => STORING_DIAMOND,
+            "function(nary-reassociate)" => CHAIN,
+            "function(sink)" | "function(gvn-sink)" | "function(flatten-cfg)" => BRANCH,
             _ => ANYTHING,
         })
     }

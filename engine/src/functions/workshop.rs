@@ -37,7 +37,10 @@ enum Listed {
     Exactly,
 }
 
-#[derive(Clone, Copy)]
+/// The risk from which a pass is expected to change a body.
+const LIKELY: u32 = 50;
+
+#[derive(Clone, Copy, PartialEq)]
 enum Transform {
     Llvm(Pipeline),
     ConstProp,
@@ -168,18 +171,18 @@ impl Workshop {
     /// Keeps the listed body, which is `body`.
     fn pack(&mut self, function: &mut Function, body: BodyId) {
         self.touch(&mut function[body]);
+        self.archive.take_note(function.value, &self.listing);
         if function[body].packed.is_none() {
             function.keep(body, Some(self.archive.pack(&self.listing)));
         }
     }
 
     fn unpack(&mut self, function: &mut Function, body: BodyId) {
-        function.value.erase_blocks();
         self.archive.unpack(function[body].packed.as_ref().expect("it has been kept"), function.value);
         (function.loaded, self.listed) = (Some(body), Listed::Nothing);
     }
 
-    /// Puts `body` in the function, and lists it.
+    /// Puts `body` in the function.
     fn load(&mut self, watch: &Watch, function: &mut Function, body: BodyId) -> anyhow::Result<()> {
         match function[body].packed {
             Some(_) if function.loaded == Some(body) => {}
@@ -189,11 +192,16 @@ impl Workshop {
         self.touch(&mut function[body]);
         if self.listed == Listed::Unsorted {
             self.listing.sort_uses();
+            self.listed = Listed::Nothing;
         }
+        Ok(())
+    }
+
+    /// Lists the body that has just been loaded.
+    fn list(&mut self, function: &Function) {
         if std::mem::replace(&mut self.listed, Listed::Exactly) != Listed::Exactly {
             self.listing.read(function.value);
         }
-        Ok(())
     }
 
     /// Loads a body whose IR has been freed, by repeating its steps from the nearest one that has not.
@@ -219,6 +227,10 @@ impl Workshop {
     ) -> anyhow::Result<Option<Transition>> {
         self.load(watch, function, step.body)?;
         let Tool { transform, deterministic, .. } = *self.tool(step.action);
+        // A listing is the cheapest proof that nothing has changed, and wasted where something does.
+        if !deterministic || transform == Transform::ConstProp || self.tool(step.action).risk() < LIKELY {
+            self.list(function);
+        }
         if !deterministic {
             self.listing.number();
         }
@@ -242,7 +254,7 @@ impl Workshop {
         // What a pass says that it has changed cannot be trusted, so the listings are compared.
         self.spare.read(function.value);
         std::mem::swap(&mut self.listing, &mut self.spare);
-        let body = match self.listing.is_identical(&self.spare) {
+        let body = match self.listed == Listed::Exactly && self.listing.is_identical(&self.spare) {
             true => Some(step.body),
             false => self.identify(watch, function, step, &unvisited)?,
         };
@@ -288,6 +300,7 @@ impl Workshop {
         step: Step,
         unvisited: &Unvisited,
     ) -> anyhow::Result<Option<BodyId>> {
+        self.archive.forget();
         self.listing.number();
         let hash = self.hasher.body(&self.listing);
         let known = function.by_hash.get(&hash).copied();
@@ -328,6 +341,7 @@ impl Workshop {
         environment: EnvironmentId,
     ) -> anyhow::Result<Option<Size>> {
         self.load(watch, function, body)?;
+        self.list(function);
         self.listing.number();
         watch.note(Stage::Build, 0);
         let (visible, environment) = (&function[body].visible, &self.environments[environment as usize]);
@@ -338,11 +352,11 @@ impl Workshop {
         Ok(verdict(size)?.ok())
     }
 
-    /// Ends the work on `function`. Its body is freed while it is still in the cache, for the next one to use.
+    /// Ends the work on `function`. Its body is taken apart while it is still in the cache, for the next one to use.
     /// Passes on other functions need it to stay a definition.
     pub fn release(&mut self, function: &mut Function) {
         if function.loaded.take().is_some() {
-            function.value.erase_blocks();
+            self.archive.clear(function.value);
             function.value.append_block().append_jump();
         }
         self.listed = Listed::Nothing;

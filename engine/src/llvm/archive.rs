@@ -1,38 +1,52 @@
 //! Keeps function bodies that are not in use as lists of numbers, and makes IR of them again.
 //!
 //! Kept as IR, they take 230 bytes an instruction, scatter the heap and swell the context's tables, so that every
-//! pass waits for memory. Here an instruction takes about 12: the number of a model, which has all of it but its
-//! local operands, and the numbers of those. A restored body gets the memory that the last one has just left.
+//! pass waits for memory. Here an instruction takes about 12: the number of its kind, which is all of it but its
+//! operands, and the numbers of those. A restored body is made of the instructions that earlier ones have left,
+//! since creating and deleting one costs more than most passes spend on it.
 
-use llvm_sys::core::LLVMGetPoison;
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
+use llvm_sys::core::{LLVMDeleteInstruction, LLVMGetPoison};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::body::{Link, connect};
-use super::{Class, Inst, Listing, Module, Opcode, Value};
+use super::{Class, Inst, Listing, Module, Opcode, Value, ffi};
 
-const NOT_LOCAL: u32 = u32::MAX;
+/// Marks the number of a value that is not local.
+const CONSTANT: u32 = 1 << 31;
 
-#[derive(Clone, Copy)]
-struct Model {
-    inst: Value,
+/// How many instructions may wait to be used again, beside those of the largest body. Passes keep adding some kinds.
+const MOST_SPARE: usize = 16_384;
+
+struct Kind {
+    model: Value,
     operands: u32,
     /// A phi's blocks, which LLVM does not count as operands.
     incoming: u32,
+    /// They are in no block, and their operands are null.
+    spare: Vec<Value>,
 }
 
 pub struct Archive {
-    /// The block that holds the models. Their uses keep constants alive.
+    /// The block that holds the models, and a use of each constant that LLVM would free if it had none.
     shelf: Value,
-    models: Vec<Model>,
+    kinds: Vec<Kind>,
     by_shape: FxHashMap<u128, u32>,
+    constants: IndexSet<Value, FxBuildHasher>,
+    spare: usize,
+    largest: usize,
+    /// The function that was last packed or unpacked, unless it has changed since.
+    current: Option<Value>,
+    /// Its instructions, with their kinds.
+    parts: Vec<(Value, u32)>,
     words: Vec<u64>,
     numbers: Vec<u32>,
     locals: Vec<Value>,
     links: Vec<Link>,
 }
 
-/// The number of blocks, and for each block that of its instructions. Each of those is its model, and then the
-/// local number of each operand and incoming block.
+/// The number of blocks, and for each block that of its instructions. Each of those is its kind, and then the
+/// number of each operand and incoming block.
 pub struct Packed(Box<[u32]>);
 
 impl Packed {
@@ -41,15 +55,41 @@ impl Packed {
     }
 }
 
+impl Drop for Archive {
+    fn drop(&mut self) {
+        self.free_spare();
+    }
+}
+
 impl Archive {
     /// Its models go in a new function of `attic`, which is never compiled or verified.
     pub fn new(attic: &Module) -> Self {
         let shelf = attic.declare(c"", attic.integer_type(1), &[]).append_block();
-        let (models, by_shape, words, numbers, locals, links) = Default::default();
-        Self { shelf, models, by_shape, words, numbers, locals, links }
+        let (kinds, by_shape, constants, spare, largest, current) = Default::default();
+        let (parts, words, numbers, locals, links) = Default::default();
+        Self {
+            shelf,
+            kinds,
+            by_shape,
+            constants,
+            spare,
+            largest,
+            current,
+            parts,
+            words,
+            numbers,
+            locals,
+            links,
+        }
     }
 
-    fn add_model(&mut self, listing: &Listing, inst: &Inst) -> u32 {
+    fn free_spare(&mut self) {
+        let spare = self.kinds.iter_mut().flat_map(|kind| std::mem::take(&mut kind.spare));
+        spare.for_each(|inst| llvm!(LLVMDeleteInstruction(inst.raw())));
+        self.spare = 0;
+    }
+
+    fn shelve(&self, listing: &Listing, inst: &Inst) -> Kind {
         let model = self.shelf.append_copy(inst.value);
         for (operand, entry) in (0..).zip(listing.operands(inst)) {
             if entry.class() == Class::Block {
@@ -60,43 +100,86 @@ impl Archive {
         }
         let incoming = if inst.opcode == Opcode::Phi { inst.extras().len() } else { 0 };
         (0..incoming).for_each(|index| model.set_incoming_block(index, self.shelf));
-        let (operands, incoming) = (inst.operands().len() as u32, incoming as u32);
-        self.models.push(Model { inst: model, operands, incoming });
-        self.models.len() as u32 - 1
+        Kind { model, operands: inst.operands().len() as u32, incoming: incoming as u32, spare: Vec::new() }
     }
 
-    fn model(&mut self, listing: &Listing, inst: &Inst) -> u32 {
+    fn kind(&mut self, listing: &Listing, inst: &Inst) -> u32 {
         self.words.clear();
         listing.shape(inst, &mut self.words);
         let shape = xxhash_rust::xxh3::xxh3_128(bytemuck::cast_slice(&self.words));
         self.by_shape.get(&shape).copied().unwrap_or_else(|| {
-            let model = self.add_model(listing, inst);
-            *self.by_shape.entry(shape).or_insert(model)
+            self.kinds.push(self.shelve(listing, inst));
+            *self.by_shape.entry(shape).or_insert(self.kinds.len() as u32 - 1)
         })
     }
 
-    /// `listing` is numbered, and shows a valid body that no constant or metadata points into.
+    fn constant(&mut self, listing: &Listing, inst: &Inst, entry: usize) -> u32 {
+        let entry = &listing.entries()[entry];
+        let (number, is_new) = self.constants.insert_full(entry.value());
+        if is_new && !entry.class().is_data() {
+            self.shelve(listing, inst);
+        }
+        CONSTANT | number as u32
+    }
+
+    /// Makes `function` the current one. `listing` shows its body, which is valid, and which no constant or metadata
+    /// points into.
+    pub fn take_note(&mut self, function: Value, listing: &Listing) {
+        self.parts.clear();
+        for inst in listing.insts() {
+            let kind = self.kind(listing, inst);
+            self.parts.push((inst.value, kind));
+        }
+        self.current = Some(function);
+    }
+
+    /// Has to follow any change to the current function but one to the order of uses.
+    pub fn forget(&mut self) {
+        self.current = None;
+    }
+
+    /// `listing` is numbered, and shows the current function.
     pub fn pack(&mut self, listing: &Listing) -> Packed {
         self.numbers.clear();
         self.numbers.push(listing.blocks().len() as u32);
         for block in listing.blocks() {
             self.numbers.push(block.len() as u32);
-            for inst in &listing.insts()[block.clone()] {
-                let model = self.model(listing, inst);
+            for (place, inst) in block.clone().zip(&listing.insts()[block.clone()]) {
+                self.numbers.push(self.parts[place].1);
                 let end = if inst.opcode == Opcode::Phi { inst.extras() } else { inst.operands() }.end;
-                let targets = (inst.operands().start..end).map(|entry| listing.target(entry));
-                self.numbers.push(model);
-                self.numbers.extend(targets.map(|target| target.map_or(NOT_LOCAL, |target| target as u32)));
+                for entry in inst.operands().start..end {
+                    let local = listing.target(entry).map(|local| local as u32);
+                    let number = local.unwrap_or_else(|| self.constant(listing, inst, entry));
+                    self.numbers.push(number);
+                }
             }
         }
         Packed(self.numbers[..].into())
     }
 
-    /// Gives the empty function `into` that body, with its use lists sorted.
+    /// Empties `function`.
+    pub fn clear(&mut self, function: Value) {
+        if self.current.take_if(|current| *current == function).is_some() {
+            self.largest = self.largest.max(self.parts.len());
+            if self.spare > MOST_SPARE + self.largest {
+                self.free_spare();
+            }
+            for &(inst, kind) in self.parts.iter().rev() {
+                llvm!(ffi::pm_detach(inst));
+                self.kinds[kind as usize].spare.push(inst);
+            }
+            self.spare += self.parts.len();
+        }
+        function.erase_blocks();
+    }
+
+    /// Gives `into` that body, with its use lists sorted, and makes it the current function.
     pub fn unpack(&mut self, packed: &Packed, into: Value) {
-        let Self { models, locals, links, .. } = self;
+        self.clear(into);
+        let Self { kinds, constants, spare, parts, locals, links, .. } = self;
         let mut numbers = packed.0.iter();
         let mut next = || *numbers.next().expect("`pack` has written it");
+        parts.clear();
         locals.clear();
         links.clear();
         locals.extend(into.arguments());
@@ -104,16 +187,25 @@ impl Archive {
         locals.extend(blocks.clone().map(|_| into.append_block()));
         for block in blocks {
             for _ in 0..next() {
-                let (Model { inst, operands, incoming }, user) =
-                    (models[next() as usize], locals.len() as u32);
-                let copy = locals[block].append_copy(inst);
-                locals.push(copy);
-                let all = (0..operands).map(|operand| Link { user, operand, target: next() });
-                links.extend(all.filter(|link| link.target != NOT_LOCAL));
-                (0..incoming as usize)
-                    .for_each(|index| copy.set_incoming_block(index, locals[next() as usize]));
+                let (number, user) = (next(), locals.len() as u32);
+                let kind = &mut kinds[number as usize];
+                let used = kind.spare.pop().inspect(|inst| llvm!(ffi::pm_append(*inst, locals[block])));
+                kind.spare.last().into_iter().for_each(|next| llvm!(ffi::pm_prefetch(*next)));
+                *spare -= usize::from(used.is_some());
+                let inst = used.unwrap_or_else(|| locals[block].append_copy(kind.model));
+                locals.push(inst);
+                parts.push((inst, number));
+                for operand in 0..kind.operands {
+                    match next() {
+                        target @ ..CONSTANT => links.push(Link { user, operand, target }),
+                        number => inst.set_operand(operand as usize, constants[(number - CONSTANT) as usize]),
+                    }
+                }
+                (0..kind.incoming as usize)
+                    .for_each(|index| inst.set_incoming_block(index, locals[next() as usize]));
             }
         }
         connect(locals, links.iter().copied());
+        self.current = Some(into);
     }
 }

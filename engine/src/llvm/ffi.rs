@@ -75,6 +75,9 @@ unsafe extern "C" {
     pub fn pm_lists_new() -> Opaque;
     pub fn pm_lists_free(lists: Opaque);
     pub fn pm_list(lists: Opaque, function: Value, view: &mut View);
+    pub fn pm_append(inst: Value, block: Value);
+    pub fn pm_prefetch(inst: Value);
+    pub fn pm_detach(inst: Value);
     pub fn pm_append_clone(source: Value, block: Value) -> Value;
     pub fn pm_append_bare_clone(source: Value, block: Value) -> Value;
     pub fn pm_set_operand(user: Value, index: c_uint, value: Value);

@@ -146,9 +146,22 @@ void pm_list(Lists *lists, Function *function, View *view) {
   *view = {{locals.data(), locals.size()}, {insts.data(), insts.size()}, {entries.data(), entries.size()}};
 }
 
+void pm_append(Instruction *inst, BasicBlock *block) { inst->insertInto(block, block->end()); }
+
+// Operands lie just before their instruction.
+void pm_prefetch(char *inst) {
+  for (int offset : {-64, 0, 64})
+    __builtin_prefetch(inst + offset, 1);
+}
+
+void pm_detach(Instruction *inst) {
+  inst->dropAllReferences();
+  inst->removeFromParent();
+}
+
 Instruction *pm_append_clone(Instruction *source, BasicBlock *block) {
   Instruction *clone = source->clone();
-  clone->insertInto(block, block->end());
+  pm_append(clone, block);
   return clone;
 }
 

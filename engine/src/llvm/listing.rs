@@ -162,7 +162,7 @@ impl Listing {
         entries.iter().map(|entry| (entry.link as u32, Metadata::new(entry.item.cast())))
     }
 
-    /// Adds all that tells `inst` from other instructions of its context, but for which local values it names.
+    /// Adds all that tells `inst` from other instructions of its context, but for its operands and incoming blocks.
     pub(super) fn shape(&self, inst: &Inst, words: &mut Vec<u64>) {
         let fields = [inst.operands, inst.extras, inst.scope, {
             u32::from(inst.bits) << 16 | u32::from(inst.flags) << 8 | inst.opcode as u32
@@ -173,11 +173,15 @@ impl Listing {
             inst.inner_type.map_or(0, |ty| ty.raw() as u64),
             inst.attributes.0 as u64,
         ]);
-        for entry in &self.entries()[inst.first as usize..inst.extras().end + inst.attachments as usize] {
+        // A getelementptr holds the type that its inner indices lead to.
+        if inst.opcode == Opcode::GetElementPtr {
+            let inner = self.operands(inst).iter().skip(2);
+            words.extend(inner.map(|index| if index.class().is_local() { 0 } else { index.item as u64 }));
+        }
+        for entry in &self.entries()[inst.extras().start..inst.extras().end + inst.attachments as usize] {
             match entry.class() {
                 Class::Number => words.extend([entry.item as u64, entry.link]),
-                Class::Block => words.push(1),
-                class if class.is_local() => words.push(2),
+                Class::Block => {}
                 _ => words.push(entry.item as u64),
             }
         }

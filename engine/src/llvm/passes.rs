@@ -17,7 +17,7 @@ pub struct Passes {
 }
 
 /// A function pipeline that has been parsed and is kept alive.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Pipeline(usize);
 
 fn pipeline_text(text: &str) -> Result<CString, String> {

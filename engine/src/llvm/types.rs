@@ -37,6 +37,10 @@ impl Type {
         self.kind() == Kind::LLVMFunctionTypeKind
     }
 
+    pub fn is_void(self) -> bool {
+        self.kind() == Kind::LLVMVoidTypeKind
+    }
+
     pub fn is_token(self) -> bool {
         self.kind() == Kind::LLVMTokenTypeKind
     }
