@@ -41,7 +41,7 @@ impl Level {
 #[serde(deny_unknown_fields)]
 pub struct Entry {
     pub level: Level,
-    /// Each outermost item is one call of `opt`. Without any, clang runs the level's own.
+    /// Each outermost item is one step. Without any, clang runs the level's own.
     pub passes: Option<String>,
 }
 

@@ -1,7 +1,8 @@
 //! `phasemill cc` and `phasemill c++`: clang, except that a source which a recipe names gets its passes.
 //!
 //! Such a source goes through clang's front end, a call of `opt` for each step, and clang's code generator, each
-//! with the build's own flags. Nothing here uses Phasemill's engine or a server.
+//! with the build's own flags. For `only`, which `opt` lacks, this process runs LLVM's passes itself. Nothing
+//! here uses a server.
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
@@ -10,11 +11,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::Context;
-use phasemill_schema::action::Space;
-use phasemill_schema::pipeline::Pass;
+use phasemill_schema::action::{Action, Space};
+use phasemill_schema::pipeline::{Form, Pass};
 
 use crate::recipe::{self, Entry, Recipe};
-use crate::stock::{self, OPT};
+use crate::stock::OPT;
 
 /// A file to which the path of each source that a recipe names is added, with a NUL, once it has been compiled.
 pub const TRACE_VARIABLE: &str = "PHASEMILL_RECIPE_TRACE";
@@ -67,8 +68,23 @@ fn entry(source: &OsStr) -> anyhow::Result<Option<(PathBuf, Entry)>> {
     Ok(Recipe::read(&path)?.files.remove_entry(&source))
 }
 
-fn passes(text: &str) -> anyhow::Result<Vec<Pass>> {
-    stock::passes(&Space::named("llvm")?.pipeline(text)?).context("stock LLVM cannot apply them")
+enum Step {
+    Opt(Pass),
+    /// A list of `only`, which `opt` lacks.
+    Only(Vec<Form>),
+}
+
+fn steps(text: &str) -> anyhow::Result<Vec<Step>> {
+    let actions = Space::named("llvm")?.pipeline(text)?;
+    let forms = actions.iter().map(Action::forms).collect::<Result<Vec<_>, _>>()?.concat();
+    let is_only = |form: &Form| matches!(form, Form::Only { .. });
+    let step = |form| match form {
+        Form::Pass(pass) if pass.is_stock() => Ok(Step::Opt(pass)),
+        Form::Repeat { rounds: 1, body } if body.iter().all(is_only) => Ok(Step::Only(body)),
+        Form::Only { .. } => Ok(Step::Only(vec![form])),
+        _ => anyhow::bail!("stock LLVM cannot apply them"),
+    };
+    forms.into_iter().map(step).collect()
 }
 
 impl<'a> Call<'a> {
@@ -140,14 +156,22 @@ impl<'a> Call<'a> {
             return succeeds(self.front_end(input, entry).arg(stop).arg("-o").arg(output));
         };
         let place = || format!("cannot use the recipe's passes for {}", input.path.display());
-        let (passes, module) = (passes(text).with_context(place)?, scratch.join("module.bc"));
+        let (steps, module) = (steps(text).with_context(place)?, scratch.join("module.bc"));
         if !succeeds(
             self.front_end(input, entry).args(NO_PASSES).args(["-emit-llvm", "-c", "-o"]).arg(&module),
         )? {
             return Ok(false);
         }
         let next = scratch.join("next.bc");
-        for pass in passes {
+        for step in steps {
+            let pass = match step {
+                Step::Opt(pass) => pass,
+                Step::Only(forms) => {
+                    let bitcode = phasemill_engine::apply_only(&std::fs::read(&module)?, &forms);
+                    std::fs::write(&module, bitcode.with_context(place)?)?;
+                    continue;
+                }
+            };
             let mut opt = Command::new(OPT);
             opt.args(["-discard-value-names", "-preserve-bc-uselistorder=false", &format!("-passes={pass}")]);
             let done = succeeds(opt.arg(&module).arg("-o").arg(&next))?;

@@ -1,8 +1,10 @@
 //! LLVM: states, passes, observations, code generation and sandboxed runs. Nothing here uses the network.
 //!
-//! LLVM aborts and hangs on some inputs, so this crate's one entry is [`serve`], the main function of a
-//! child process that a supervisor can kill. `reference` defines what a step is, `modules` evaluates
-//! episodes by that definition, and `functions` gets the same results faster.
+//! LLVM aborts and hangs on some inputs, so this crate's entry is [`serve`], the main function of a
+//! child process that a supervisor can kill. [`apply_only`] is for a process that stands in for a compiler.
+//!
+//! `reference` defines what a step is, `modules` evaluates episodes by that definition, and `functions` gets the
+//! same results faster.
 
 mod constprop;
 mod counted;
@@ -17,6 +19,7 @@ mod linker;
 mod llvm;
 mod measure;
 mod modules;
+mod only;
 mod patch;
 mod reference;
 mod sandbox;
@@ -33,4 +36,5 @@ mod wasm;
 mod watch;
 
 pub use llvm::version as llvm_version;
+pub use only::apply_only;
 pub use server::serve;

@@ -17,8 +17,8 @@ use crate::features::Features;
 use crate::functions::{is_local, is_patchable};
 use crate::identity::{Hasher, state_id};
 use crate::llvm::{Context, Listing, Module, Names, Value};
-use crate::patch;
 use crate::transform::{self, Tools};
+use crate::{only, patch};
 
 #[derive(Clone)]
 pub struct State {
@@ -96,8 +96,14 @@ impl State {
     /// Each pass in `forms` starts from bitcode, as a step does.
     fn follow(&self, tools: &mut Tools, forms: &[Form], scope: &[&str]) -> anyhow::Result<Self> {
         let mut state = Cow::Borrowed(self);
-        for form in forms {
-            match form {
+        let is_plain = |form: &Form| scope.is_empty() && only::is_plain(form);
+        for group in forms.chunk_by(|one, other| is_plain(one) && is_plain(other)) {
+            match &group[0] {
+                form if is_plain(form) => {
+                    let module = state.module()?;
+                    only::run(&module, group)?;
+                    state = Cow::Owned(state.next(&module)?);
+                }
                 Form::Pass(pass) => state = Cow::Owned(state.once(tools, pass, scope)?),
                 Form::Only { function, body } => {
                     state = Cow::Owned(state.follow(tools, body, &[scope, &[function]].concat())?)

@@ -11,10 +11,11 @@ use phasemill_schema::activity::Stage;
 use phasemill_schema::config::Measure;
 use phasemill_schema::engine::{Evaluation, Replay, Request, Response, Route, Slot};
 use phasemill_schema::program::Program;
+use phasemill_schema::search::{Ordered, Ordering};
 use phasemill_schema::wire;
 use rustc_hash::FxHashMap;
 
-use crate::functions::Functions;
+use crate::functions::{Functions, Orders, unless_inexact};
 use crate::import;
 use crate::llvm::Names;
 use crate::modules::Modules;
@@ -34,6 +35,7 @@ struct Open {
     program: Arc<Program>,
     /// The latest is last. Probing needs a second one beside the run's own.
     sessions: Vec<Session>,
+    orders: Option<Orders>,
 }
 
 struct Server {
@@ -54,7 +56,7 @@ impl Server {
         Evaluation { route, actions, episodes, measure, fatal }: Evaluation,
     ) -> anyhow::Result<()> {
         self.watch.fatal = fatal;
-        let Open { program, sessions } = self.slots.get_mut(&slot).context("no program is open")?;
+        let Open { program, sessions, .. } = self.slots.get_mut(&slot).context("no program is open")?;
         // An error leaves no session behind, since it may have struck in the middle of a change.
         let kept = sessions
             .extract_if(.., |session| session.actions == actions && session.measure == measure)
@@ -108,6 +110,16 @@ impl Server {
         Ok(Response::Replayed(verdict(modules.replay(&self.watch, replay))?.map(Box::new)))
     }
 
+    fn order(&mut self, slot: Slot, ordering: &Ordering) -> anyhow::Result<Option<Ordered>> {
+        let Open { program, orders: kept, .. } = self.slots.get_mut(&slot).context("no program is open")?;
+        let orders =
+            kept.take().map_or_else(|| Orders::new(&self.watch, program, ordering), |kept| Ok(Some(kept)));
+        let Some(mut orders) = unless_inexact(orders)?.flatten() else { return Ok(None) };
+        let ordered = unless_inexact(orders.take_turn(&self.watch))?;
+        *kept = ordered.is_some().then_some(orders);
+        Ok(ordered)
+    }
+
     fn answer(&mut self, request: Request) -> anyhow::Result<Response> {
         self.watch.note(Stage::Other, 0);
         match request {
@@ -119,9 +131,10 @@ impl Server {
                 return trial::reference(&bitcode, &inputs, &expected, limits, patient).map(Response::Tried);
             }
             Request::Replay(slot, replay) => return self.replay(slot, &replay),
+            Request::Order(slot, ordering) => return self.order(slot, &ordering).map(Response::Ordered),
             Request::Check(action) => crate::transform::check(&action)?,
             Request::Open(slot, program) => {
-                _ = self.slots.insert(slot, Open { program, sessions: Vec::new() })
+                _ = self.slots.insert(slot, Open { program, sessions: Vec::new(), orders: None })
             }
             Request::Evaluate(slot, evaluation) => self.evaluate(slot, evaluation)?,
         }

@@ -80,7 +80,8 @@ pub fn row<'a>(
 pub fn describe(config: &RunConfig) -> String {
     let mut text = String::from(
         "Each row of **best** has a program, the passes that lower its cost the most of those that were tried, and \
-         its IR before and after them. Each of `pipelines` is one call of LLVM. `checked` is false where the program \
+         its IR before and after them. Each of `pipelines` is one call of LLVM, or gives single functions \
+         their own passes with `only`. `checked` is false where the program \
          cannot run, so that its output was not compared. The baseline is",
     );
     for number in config.tuning().into_iter().flat_map(|tuning| &tuning.baseline) {

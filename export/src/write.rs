@@ -164,12 +164,18 @@ impl Walk<'_> {
         for (program, engine) in programs.iter().zip(engines) {
             let Some(tuned) = self.reader.tuned(program.position).await? else { continue };
             let (content, _) = self.reader.content(program.id).await?;
+            let config = RunConfig { space: config.space.with(&tuned.own_steps)?, ..config.clone() };
             rebuilds.push(async move {
-                let ir = best::before_and_after(engine, (config, options), content, &tuned).await;
-                anyhow::Ok((program, tuned, ir.with_context(|| format!("exporting {}", program.name))?))
+                let ir = best::before_and_after(engine, (&config, options), content, &tuned).await;
+                anyhow::Ok((
+                    program,
+                    config,
+                    tuned,
+                    ir.with_context(|| format!("exporting {}", program.name))?,
+                ))
             });
         }
-        for (program, tuned, ir) in futures::future::try_join_all(rebuilds).await? {
+        for (program, config, tuned, ir) in futures::future::try_join_all(rebuilds).await? {
             let origin = self.lineage.origins[&program.id];
             let split = options.split.split(origin);
             let tally = &mut self.tallies[split as usize];
@@ -180,7 +186,7 @@ impl Walk<'_> {
                 shards.write(
                     Table::Best,
                     split,
-                    &best::row((config, options), (program, origin), &tuned, &ir),
+                    &best::row((&config, options), (program, origin), &tuned, &ir),
                 )?;
             }
         }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::MAX_LENGTH;
 use crate::pipeline::{self, Form, MAX_ROUNDS, Pass, SyntaxError};
+use crate::search::OWN_STEP;
 
 /// The pipeline text of our own constant propagation, which LLVM no longer has.
 pub const CONSTPROP: &str = "phasemill-constprop<v1>";
@@ -293,6 +294,20 @@ impl Space {
         // Names may have stood for more text, or more brackets, than can be read back.
         action.forms()?;
         Ok(action)
+    }
+
+    /// The name of an action in a stored sequence, which may be one of a program's own steps.
+    pub fn brief(&self, number: usize) -> &str {
+        self.actions.get(number).map_or(OWN_STEP, |action| &action.name)
+    }
+
+    /// This space, and then an action for each of `pipelines`.
+    pub fn with(&self, pipelines: &[String]) -> Result<Self, ActionError> {
+        let mut space = self.clone();
+        for text in pipelines {
+            space.actions.push(self.action(&pipeline::parse(text)?)?);
+        }
+        Ok(space)
     }
 
     /// Reads a pipeline, in which each outermost item is one step. What is not an action's name is taken for

@@ -17,6 +17,7 @@ use crate::job::Episode;
 use crate::observation::Measurements;
 use crate::outcome::{Failure, Patch, Report};
 use crate::program::{Expected, Inputs, Loaded, Program, Reference, StartModule};
+use crate::search::{Ordered, Ordering};
 
 /// One of the places in which an engine keeps a program.
 pub type Slot = usize;
@@ -37,6 +38,8 @@ pub enum Request {
     Evaluate(Slot, Evaluation),
     /// Answered by `Replayed`.
     Replay(Slot, Replay),
+    /// Takes one turn of a search from the program's start. The first one sets it up. Answered by `Ordered`.
+    Order(Slot, Ordering),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,6 +50,8 @@ pub enum Response {
     Tried(Option<Reference>),
     Partial(Report),
     Replayed(Result<Box<Replayed>, Failure>),
+    /// There is nothing if this program's functions cannot be worked on apart.
+    Ordered(Option<Ordered>),
     Done,
     /// The request cannot be served, for this reason. That is never a step's result.
     Refused(String),

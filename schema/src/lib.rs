@@ -4,6 +4,7 @@ pub mod action;
 pub mod activity;
 pub mod architecture;
 pub mod config;
+pub mod dice;
 pub mod edit;
 pub mod engine;
 pub mod features;

@@ -42,6 +42,15 @@ fn is_word(c: char) -> bool {
     c.is_ascii_alphanumeric() || "-_.$".contains(c)
 }
 
+fn is_quotable(c: char) -> bool {
+    c != '"' && !c.is_control()
+}
+
+/// Whether `only` can name this function.
+pub fn can_name(function: &str) -> bool {
+    !function.is_empty() && function.chars().all(is_quotable)
+}
+
 struct Parser<'a> {
     text: &'a str,
     rest: &'a str,
@@ -142,7 +151,7 @@ impl<'a> Parser<'a> {
     fn function(&mut self) -> Result<String, SyntaxError> {
         self.eat('@');
         let quoted = self.eat('"');
-        let name = if quoted { self.take(|c| c != '"' && !c.is_control()) } else { self.take(is_word) };
+        let name = self.take(if quoted { is_quotable } else { is_word });
         if name.is_empty() {
             return self.fail("expected the name of a function");
         } else if quoted {

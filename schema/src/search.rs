@@ -4,9 +4,11 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::action::{Action, Space};
 use crate::id::StateId;
 use crate::observation::Observation;
 use crate::outcome::Failure;
+use crate::pipeline::{Form, Pass};
 
 /// The most evaluations in one search. A worker holds them all until it has ended.
 pub const MAX_EVALUATIONS: u32 = 1_000_000;
@@ -44,6 +46,9 @@ pub struct Tuning {
     pub share: u16,
     /// Whether to add random actions to the baseline and learn nothing, for comparison.
     pub random: bool,
+    /// Whether a function may get an order of its own.
+    #[serde(default)]
+    pub by_function: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,6 +87,61 @@ impl FromStr for Budget {
     }
 }
 
+/// What an engine needs to search for an order of each function's own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ordering {
+    pub actions: Vec<Action>,
+    /// Those that may be picked, and those of them to favour at first.
+    pub choices: Vec<u16>,
+    pub likely: Vec<u16>,
+    /// `ir-count` or `text-size`.
+    pub reward: Observation,
+    /// The code generator's.
+    pub level: u8,
+    pub seed: u64,
+    /// What has been found so far, for an engine that is new to the search.
+    pub earlier: Vec<Order>,
+}
+
+/// Actions for one function alone, and how much they lower its cost.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Order {
+    pub function: String,
+    pub actions: Vec<u16>,
+    pub gain: u64,
+}
+
+/// Where an engine's search for orders stands.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ordered {
+    pub orders: Vec<Order>,
+    /// The module defines just one function.
+    pub is_lone: bool,
+    /// Going on would find nothing more.
+    pub is_spent: bool,
+}
+
+/// The pipeline of one step that applies all of `orders`, whose actions are those of `space`.
+pub fn own_step(space: &Space, orders: &[Order]) -> String {
+    let name = |action: &u16| {
+        let name = space.actions[usize::from(*action)].name.clone();
+        Form::Pass(Pass { name, parameters: None, nested: None })
+    };
+    let only = |Order { function, actions, .. }: &Order| Form::Only {
+        function: function.clone(),
+        body: actions.iter().map(name).collect(),
+    };
+    Form::Repeat { rounds: 1, body: orders.iter().map(only).collect() }.to_string()
+}
+
+/// What stands for such a step where there is no room for it.
+pub const OWN_STEP: &str = "only(...)";
+
+/// The name of a step, or [`OWN_STEP`].
+pub fn brief(name: &str) -> &str {
+    if name.starts_with("repeat(1,only(") { OWN_STEP } else { name }
+}
+
 /// A sequence that a search tried from a program's start, with only its last state measured.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tried {
@@ -108,6 +168,8 @@ pub struct Tuned {
     /// There is none if the start state fails too.
     pub best: Option<(StateId, u64)>,
     pub actions: Vec<u16>,
+    /// The pipelines of the program's own steps, which are numbered on from the run's actions.
+    pub own_steps: Vec<String>,
     /// Why the winner's output was not compared with the start state's.
     pub unchecked: Option<String>,
     /// What all rounds so far have used.

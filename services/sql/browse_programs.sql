@@ -18,7 +18,7 @@ WITH chosen AS (
 )
 SELECT p.position, name, content, start_state, start_cost, o3_cost, oz_cost, w.baseline_cost, best_episode,
        coalesce(w.best_cost, p.best_cost) AS best_cost, coalesce(w.actions, best_actions) AS best_actions,
-       w.state AS best_state
+       w.state AS best_state, own_steps
 FROM chosen p
 LEFT JOIN LATERAL (
     SELECT * FROM store.winner WHERE (run, position) = (p.run, p.position) ORDER BY round DESC LIMIT 1

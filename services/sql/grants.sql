@@ -68,6 +68,7 @@ FROM (VALUES
     ('worker', 'SELECT', 'store.input', NULL),
     ('worker', 'SELECT INSERT', 'store.evaluation store.winner store.shared', NULL),
     ('worker', 'UPDATE', 'store.lease', 'next_position next_episode'),
+    ('worker', 'UPDATE', 'store.run_program', 'own_steps'),
 
     -- `ui`, and what it is told by triggers.
     ('reader client', 'SELECT', 'progress improvements store.improvement', NULL),

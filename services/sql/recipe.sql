@@ -1,5 +1,5 @@
 -- The shortest known way to a state, preferring runs that this binary can replay.
-SELECT p.name AS program, p.content, r.config, r.toolchain, s.actions, s.patches
+SELECT p.name AS program, p.content, r.config, r.toolchain, s.actions, s.patches, p.own_steps
 FROM (
     SELECT run, position, e.actions[:step] AS actions, e.patches
     FROM store.state JOIN store.episode e USING (run, position, episode)

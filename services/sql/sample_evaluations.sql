@@ -6,7 +6,7 @@ WITH program AS (
     ORDER BY hashint8extended(position, $3)
     LIMIT $2
 ), drawn AS (
-    SELECT p.name AS program, p.content, p.start_state, e.*
+    SELECT p.name AS program, p.content, p.start_state, p.own_steps, e.*
     FROM program p, LATERAL (
         SELECT e.*, row_number() OVER (
             ORDER BY EXISTS (SELECT FROM store.winner w WHERE (w.run, w.position, w.actions) = (p.run, p.position, e.actions)) DESC,

@@ -114,7 +114,7 @@ pub fn chips<'a>(actions: impl ExactSizeIterator<Item = &'a str>) -> Markup {
     const MOST: usize = 12;
     let more = actions.len().saturating_sub(MOST);
     html! {
-        @for action in actions.take(MOST) { code.chip { (action) } " " }
+        @for action in actions.take(MOST) { code.chip { (phasemill_schema::search::brief(action)) } " " }
         @if more > 0 { span.note { "and " (more) " more" } }
     }
 }

@@ -18,6 +18,7 @@ use phasemill_schema::job::Episode;
 use phasemill_schema::observation::{Measurements, Observation};
 use phasemill_schema::outcome::{Failure, Report};
 use phasemill_schema::program::{Draft, Loaded, Program, Standing};
+use phasemill_schema::search::{Ordered, Ordering};
 
 use crate::child::{Child, Death};
 
@@ -324,6 +325,21 @@ impl Engine {
             measured[place] = replayed.and_then(|replayed| replayed.measurements).ok();
         }
         Ok(measured)
+    }
+
+    /// Takes one turn of a search for orders from the start of `program`. If the child dies, this says of what.
+    pub(crate) async fn order(
+        &mut self,
+        program: &Arc<Program>,
+        ordering: &Ordering,
+        limits: &Limits,
+    ) -> anyhow::Result<Result<Option<Ordered>, Attempt>> {
+        let request = Request::Order(self.open(program, limits).await?, ordering.clone());
+        match self.ask(&request, limits, &mut Report::default()).await? {
+            Ok(Response::Ordered(ordered)) => Ok(Ok(ordered)),
+            Ok(_) => bail!("an engine answered out of turn"),
+            Err(death) => Ok(Err(death.attempt)),
+        }
     }
 
     /// Takes `steps` on the reference path, and measures the state that they lead to.

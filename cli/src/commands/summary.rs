@@ -51,7 +51,7 @@ pub async fn print(
     {
         let [start, best] = [start_cost, best_cost].map(|cost| cost.map_or("-".to_owned(), count));
         let actions = best_actions.into_iter().flatten();
-        let actions = Vec::from_iter(actions.map(|number| &*run.config.space.actions[number as usize].name));
+        let actions = Vec::from_iter(actions.map(|number| run.config.space.brief(number as usize)));
         let actions = if actions.is_empty() { "-".to_owned() } else { actions.join(",") };
         table.add_row([
             name,

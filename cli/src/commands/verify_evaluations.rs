@@ -20,15 +20,19 @@ use crate::workforce::Engines;
 async fn check(
     engine: &mut Engine,
     program: &Arc<Program>,
-    config: &RunConfig,
+    (config, own_steps): (&RunConfig, &[String]),
     Tried { actions, observation, outcome }: &Tried,
 ) -> anyhow::Result<Option<String>> {
     let is_compared = repeats(*observation, program);
     let observe = (is_compared || outcome.is_err()).then_some(*observation).into_iter();
     let observe = observe.chain(config.measure.runs_program().then_some(Observation::Executed)).collect();
     let measure = Measure { observe, reuse: false, ..config.measure.clone() };
-    let replayed =
-        engine.replay(program, ReplayStep::along(&config.space.actions, actions, &[]), measure, None);
+    let replayed = engine.replay(
+        program,
+        ReplayStep::along(&config.space.with(own_steps)?.actions, actions, &[]),
+        measure,
+        None,
+    );
     let now = replayed.await?.and_then(|now| Ok((now.module.state, now.measurements?.cost(*observation))));
     Ok(match (now, outcome) {
         (Ok((state, _)), Ok((stored, _))) if state != *stored => {
@@ -58,7 +62,7 @@ pub async fn mismatches<'a>(
         let mut rows = Vec::new();
         while let Some((drawn, tried)) = { queue.borrow_mut().next() } {
             let program = Arc::new(store.program(drawn.program_id()).await?);
-            if let Some(detail) = check(engine, &program, config, tried).await? {
+            if let Some(detail) = check(engine, &program, (config, &drawn.own_steps), tried).await? {
                 let detail = format!("in an evaluation, {detail}");
                 store.record_disagreement(drawn, &tried.actions, &detail).await?;
                 rows.push((&drawn.program, drawn.episode, tried.actions.len(), detail));

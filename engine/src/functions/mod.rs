@@ -9,6 +9,7 @@ mod assemble;
 mod bodies;
 mod inert;
 mod keeping;
+mod orders;
 mod schedule;
 mod sweep;
 mod symbols;
@@ -18,6 +19,7 @@ mod workshop;
 use assemble::{Assembler, Parts};
 use bodies::{Function, START};
 pub use inert::{is_local, is_patchable};
+pub use orders::Orders;
 use phasemill_schema::action::Action;
 use phasemill_schema::activity::Stage;
 use phasemill_schema::architecture::Architecture;
@@ -26,12 +28,10 @@ use phasemill_schema::job::Episode;
 use phasemill_schema::observation::Observation;
 use phasemill_schema::outcome::{Failure, Report};
 use phasemill_schema::program::Program;
-use symbols::Symbols;
 use workshop::{Diverged, Workshop};
 
 use crate::counted::{self, Executor};
-use crate::identity::Hasher;
-use crate::llvm::{Class, Module, Passes};
+use crate::llvm::{Class, Module};
 use crate::watch::Watch;
 
 /// One program's memo. It lasts from job to job.
@@ -60,7 +60,7 @@ fn is_entangled(module: &Module) -> bool {
 }
 
 /// Turns what only the reference path can report into `None`.
-fn unless_inexact<T>(result: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+pub fn unless_inexact<T>(result: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
     match result {
         Err(error) if error.is::<Diverged>() || error.is::<Failure>() => Ok(None),
         other => other.map(Some),
@@ -80,11 +80,7 @@ impl Functions {
         if measure.needs_whole_modules() || is_entangled(&module) {
             return Ok(None);
         }
-        let (mut hasher, passes) = (Hasher::new(&module), Passes::default());
-        let placed = hasher.placed(&module);
-        let globals = hasher.globals(&module, &placed);
-        let symbols = Symbols::new(&module, &placed, &mut hasher, &passes);
-        let mut workshop = Workshop::new(module, symbols, hasher, passes, actions, measure.setup.level);
+        let (mut workshop, globals) = Workshop::new(module, actions, measure.setup.level);
         let definitions = workshop.module.definitions().enumerate();
         let mut functions: Vec<_> =
             definitions.map(|(place, function)| workshop.take_stock(place, function)).collect();

@@ -93,15 +93,13 @@ pub struct Workshop {
 }
 
 impl Workshop {
-    pub fn new(
-        module: Module,
-        symbols: Symbols,
-        hasher: Hasher,
-        passes: Passes,
-        actions: &[Action],
-        level: u8,
-    ) -> Self {
-        Self {
+    /// Also returns the globals' part of the module's id.
+    pub fn new(module: Module, actions: &[Action], level: u8) -> (Self, u128) {
+        let (mut hasher, passes) = (Hasher::new(&module), Passes::default());
+        let placed = hasher.placed(&module);
+        let globals = hasher.globals(&module, &placed);
+        let symbols = Symbols::new(&module, &placed, &mut hasher, &passes);
+        let workshop = Self {
             tools: actions.iter().map(|action| Tool::new(&passes, action)).collect(),
             hasher,
             environments: [Box::default()].into_iter().collect(),
@@ -115,7 +113,8 @@ impl Workshop {
             spare: Listing::default(),
             symbols,
             module,
-        }
+        };
+        (workshop, globals)
     }
 
     pub fn tool(&self, action: u16) -> &Tool {

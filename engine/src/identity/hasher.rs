@@ -57,6 +57,11 @@ impl Hasher {
         self.irregular
     }
 
+    /// The same, and from now on it goes only by what is hashed next.
+    pub fn take_irregular(&mut self) -> bool {
+        std::mem::take(&mut self.irregular)
+    }
+
     /// Starts on another body or global.
     pub fn begin(&mut self) {
         self.references.clear();

@@ -156,7 +156,7 @@ impl Store {
     }
 
     pub async fn asked(&self, claim: &Claim) -> anyhow::Result<Asked> {
-        let query = sqlx::query_as(sql!("agent_episodes")).bind(&claim.agent_episodes);
+        let query = sqlx::query_as("SELECT * FROM store.asked($1)").bind(&claim.agent_episodes);
         let waiting: Vec<Waiting> = query.fetch_all(&self.pool).await?;
         let mut asked = Asked { episodes: Vec::new(), requests: Vec::new() };
         for mut request in waiting {

@@ -58,6 +58,7 @@ pub struct ProgramResult {
     pub best_episode: Option<i32>,
     pub best_actions: Option<Vec<i16>>,
     best_state: Option<Uuid>,
+    pub own_steps: Vec<String>,
 }
 
 impl ProgramResult {

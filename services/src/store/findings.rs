@@ -44,6 +44,7 @@ struct ExampleRow {
     detail: String,
     /// What an evaluation measured, which its run need not.
     observation: Option<String>,
+    own_steps: Vec<String>,
 }
 
 impl Store {
@@ -61,13 +62,14 @@ impl Store {
         let ours = self.toolchain.to_string();
         let query = sqlx::query_as(sql!("finding_example")).bind(kind).bind(program).bind(actions);
         let row = query.bind(signature).bind(&ours).fetch_optional(&self.pool).await?;
-        let ExampleRow { content, mut config, toolchain, actions, detail, observation } =
+        let ExampleRow { content, mut config, toolchain, actions, detail, observation, own_steps } =
             row.context("its run has been deleted")?;
         ensure!(toolchain == ours, "it was found with {toolchain}, and this is {ours}");
         config.measure.observe.extend(observation.as_deref().map(str::parse::<Observation>).transpose()?);
+        let space = config.space.with(&own_steps)?;
         Ok(Example {
             program: ProgramId(content.as_u128()),
-            actions: actions.iter().map(|number| config.space.actions[*number as usize].clone()).collect(),
+            actions: actions.iter().map(|number| space.actions[*number as usize].clone()).collect(),
             measure: config.measure,
             failure: Failure { status, detail },
         })

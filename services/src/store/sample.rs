@@ -20,6 +20,9 @@ pub struct Drawn {
     content: Uuid,
     start_state: Uuid,
     pub episode: i32,
+    /// Those of its program, if it is an evaluation.
+    #[sqlx(default)]
+    pub own_steps: Vec<String>,
 }
 
 /// All that is stored of an episode, but for timings.

@@ -150,6 +150,7 @@ struct WinnerRow {
     best_cost: Option<i64>,
     state: Option<Uuid>,
     actions: Vec<i16>,
+    own_steps: Vec<String>,
     unchecked: Option<String>,
     evaluations: i64,
     cpu_seconds: f64,
@@ -158,13 +159,15 @@ struct WinnerRow {
 
 /// The result of the last round that a program has had.
 async fn tuned(database: impl PgExecutor<'_>, place: Place) -> anyhow::Result<Option<Tuned>> {
-    let query = "SELECT * FROM store.winner WHERE run = $1 AND position = $2 ORDER BY round DESC LIMIT 1";
+    let query = "SELECT w.*, own_steps FROM store.winner w JOIN store.run_program USING (run, position) \
+                 WHERE run = $1 AND position = $2 ORDER BY round DESC LIMIT 1";
     let row = sqlx::query_as(query).bind(place.run).bind(place.position).fetch_optional(database).await?;
     let cost = |cost: Option<i64>| cost.map(|cost| cost as u64);
     Ok(row.map(|row: WinnerRow| Tuned {
         baseline_cost: cost(row.baseline_cost),
         best: row.state.map(|state| StateId(state.as_u128())).zip(cost(row.best_cost)),
         actions: unsigned(row.actions),
+        own_steps: row.own_steps,
         unchecked: row.unchecked,
         evaluations: row.evaluations as u64,
         cpu_seconds: row.cpu_seconds,
@@ -285,6 +288,14 @@ impl Store {
             .bind(Vec::from_iter(tuned.shared_costs.iter().copied().map(cost)))
             .execute(&mut *transaction)
             .await?;
+        if !tuned.own_steps.is_empty() {
+            sqlx::query("UPDATE store.run_program SET own_steps = $3 WHERE run = $1 AND position = $2")
+                .bind(claim.place.run)
+                .bind(claim.place.position)
+                .bind(&tuned.own_steps)
+                .execute(&mut *transaction)
+                .await?;
+        }
         let steps = tried.iter().map(|tried| tried.actions.len()).sum();
         let failures = tried.iter().filter(|tried| tried.outcome.is_err()).count();
         if !claim

@@ -29,6 +29,8 @@ struct RecipeRow {
     patches: Option<Vec<u8>>,
     #[sqlx(default)]
     states: Vec<Uuid>,
+    #[sqlx(default)]
+    own_steps: Vec<String>,
 }
 
 impl Recipe {
@@ -69,8 +71,10 @@ impl Store {
         let ours = self.toolchain.to_string();
         ensure!(row.toolchain == ours, "that state was reached with {}, and this is {ours}", row.toolchain);
 
-        let (space, history) =
-            (&row.config.space.actions, row.actions.iter().map(|number| *number as u16).collect::<Vec<_>>());
+        let (space, history) = (
+            &row.config.space.with(&row.own_steps)?.actions,
+            row.actions.iter().map(|number| *number as u16).collect::<Vec<_>>(),
+        );
         let steps = ReplayStep::along(space, &history, &unpack_patches(&row.patches.unwrap_or_default()));
         let actions = history.iter().map(|number| space[usize::from(*number)].name.clone()).collect();
         let program = ProgramId(row.content.as_u128());

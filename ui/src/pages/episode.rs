@@ -46,8 +46,9 @@ impl Episode {
         program: &str,
         numbers: (Option<i32>, Option<i32>),
     ) -> Answer<Self> {
-        let run = Run::find(store, run).await?;
+        let mut run = Run::find(store, run).await?;
         let program = run.program(store, program).await?;
+        run.config.space = run.config.space.with(&program.own_steps).map_err(anyhow::Error::from)?;
         let sequence = match numbers {
             (Some(episode), evaluation) => {
                 store.sequence(run.overview.key, &program, episode, evaluation).await?

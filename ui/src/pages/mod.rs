@@ -48,7 +48,7 @@ impl Run {
     }
 
     fn action_names<'a>(&'a self, numbers: &'a [i16]) -> impl ExactSizeIterator<Item = &'a str> {
-        numbers.iter().map(|number| &*self.config.space.actions[*number as usize].name)
+        numbers.iter().map(|number| self.config.space.brief(*number as usize))
     }
 
     fn link(&self, path: &str, program: &str) -> Link {

@@ -16,8 +16,9 @@ const FOR_SPEED: &str = "prune-cold specialize-value hoist-guards inline-max def
 
 /// What may take the place of -Oz's pipeline, the likeliest first. Much of what that does cannot be undone, and a
 /// climb is slow to find another by chance.
-const OPENINGS: [&str; 10] = [
+const OPENINGS: [&str; 11] = [
     "inline default<O1>",
+    "inferattrs inline sroa iroutliner function-simplification<Oz> globaldce",
     "default<Oz>",
     "function-simplification<Oz> default<O2>",
     "lto<Oz>",
@@ -28,6 +29,21 @@ const OPENINGS: [&str; 10] = [
     "inline scc-oz-module-inliner globaldce",
     "sroa iroutliner default<Oz>",
 ];
+/// What functions get orders of their own after, the likeliest first. On unoptimised code, `inline` takes little but
+/// the functions that have one caller. Little is left to gain after a stock pipeline.
+const GROUNDS: [&str; 4] = [
+    "inferattrs inline sroa iroutliner ipsccp globalopt deadargelim globaldce function-attrs rpo-function-attrs",
+    "inferattrs inline sroa ipsccp globalopt deadargelim globaldce function-attrs early-cse simplifycfg iroutliner",
+    "inferattrs inline sroa ipsccp globalopt deadargelim globaldce function-attrs rpo-function-attrs",
+    "inferattrs sroa early-cse simplifycfg ipsccp globalopt function-attrs inline deadargelim globaldce iroutliner",
+];
+/// The actions that most often gain on a function there.
+const FOR_ORDERS: &str = "instcombine-full instcombine simplifycfg-late jump-threading load-store-vectorizer \
+    correlated-propagation gvn gvn-no-pre gvn-split-backedge early-cse early-cse-memssa simplifycfg-sink \
+    simplifycfg-eager licm break-crit-edges tailcallelim speculative-execution loop-rotate gvn-hoist sroa dse \
+    separate-const-offset-from-gep reassociate loop-deletion";
+/// What orders are first judged with, beside nothing.
+const AFTER_ORDERS: &str = "iroutliner mergefunc deadargelim globaldce simplifycfg-late";
 /// What an opening is first judged with.
 const SEQUEL: &str =
     "iroutliner gvn-hoist simplifycfg-late instcombine-full jump-threading default<O1> simplifycfg-late";
@@ -37,6 +53,9 @@ pub struct Aim {
     pub likely: Vec<u16>,
     pub openings: Vec<Vec<u16>>,
     pub sequel: Vec<u16>,
+    pub grounds: Vec<Vec<u16>>,
+    pub for_orders: Vec<u16>,
+    pub after_orders: Vec<u16>,
     /// A measurement's work, in steps.
     pub measuring: f64,
     /// The share of the cost that each further step has to gain. Without it, sequences grow long and slow to
@@ -54,7 +73,18 @@ impl Aim {
             _ => (FOR_SPEED, &[][..], 10.0, 5e-4),
         };
         let openings = openings.iter().filter_map(|names| names.split(' ').map(find).collect()).collect();
-        Self { likely: some(likely), openings, sequel: some(SEQUEL), measuring, toll }
+        let (grounds, for_orders, after_orders) =
+            (GROUNDS.map(some).into(), some(FOR_ORDERS), some(AFTER_ORDERS));
+        Self {
+            likely: some(likely),
+            openings,
+            sequel: some(SEQUEL),
+            grounds,
+            for_orders,
+            after_orders,
+            measuring,
+            toll,
+        }
     }
 }
 
@@ -65,7 +95,12 @@ mod tests {
     #[test]
     fn every_name_is_an_action() {
         let space = Space::named("speculative").unwrap();
-        for name in [FOR_SIZE, FOR_SPEED, SEQUEL].iter().chain(&OPENINGS).flat_map(|names| names.split(' ')) {
+        for name in [FOR_SIZE, FOR_SPEED, SEQUEL, FOR_ORDERS, AFTER_ORDERS]
+            .iter()
+            .chain(&OPENINGS)
+            .chain(&GROUNDS)
+            .flat_map(|names| names.split(' '))
+        {
             assert!(space.index(name).is_ok(), "{name}");
         }
     }

@@ -10,8 +10,8 @@ use phasemill_schema::id::digest;
 use phasemill_schema::job::Episode;
 
 use super::aim::Aim;
-use super::dice::Dice;
 use super::lab::Reached;
+use phasemill_schema::dice::Dice;
 
 const MEMBERS: usize = 8;
 /// After this many tries with no gain, the climb starts again from its root.
@@ -73,7 +73,7 @@ pub struct Climb {
     /// Those of the choices that are stock pipelines.
     pipelines: Vec<u16>,
     length: usize,
-    aim: Aim,
+    pub aim: Aim,
     /// By action number, and by kind.
     actions: Vec<Record>,
     kinds: [Record; KINDS.len()],
@@ -186,6 +186,20 @@ impl Climb {
         let kept = self.root.way.len().saturating_sub(1);
         let actions = opening.iter().chain(rest).copied().take(self.length.saturating_sub(kept));
         self.root.branch(kept, Vec::from_iter(actions))
+    }
+
+    /// What functions may get orders of their own after. One is the leader's way to its first stock pipeline.
+    pub fn grounds(&self) -> Vec<Vec<u16>> {
+        let kept = &self.root.actions()[..self.root.way.len().saturating_sub(1)];
+        let mut grounds = Vec::from_iter(self.aim.grounds.iter().map(|ground| [kept, ground].concat()));
+        let own = self.best().actions().into_iter().take_while(|action| !self.pipelines.contains(action));
+        grounds.insert(2, own.collect());
+        grounds
+    }
+
+    /// The actions that it still picks from.
+    pub fn choices(&self) -> &[u16] {
+        &self.choices
     }
 
     /// The sequences to try before any change.

@@ -1,8 +1,9 @@
 //! Evaluates a search's sequences on one program, and keeps the list of them.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use phasemill_schema::action::Action;
+use phasemill_schema::action::{Action, Space};
 use phasemill_schema::config::{Measure, RunConfig};
 use phasemill_schema::engine::ReplayStep;
 use phasemill_schema::id::StateId;
@@ -42,6 +43,8 @@ impl Reached {
 pub struct Lab<'a> {
     pub engine: &'a mut Engine,
     pub config: &'a RunConfig,
+    /// The run's, and then the steps that were made for this program.
+    pub space: Cow<'a, Space>,
     pub program: Arc<Program>,
     /// CPU seconds after which a step is given up on. That is a failure only at the run's own limit.
     pub patience: f64,
@@ -61,14 +64,25 @@ impl<'a> Lab<'a> {
         memory_mib: u64,
     ) -> Self {
         let patience = config.measure.limits.pass_seconds;
-        Self { engine, config, program, patience, count: 0, memory_mib, scale: None, log: Vec::new() }
+        let space = Cow::Borrowed(&config.space);
+        Self { engine, config, space, program, patience, count: 0, memory_mib, scale: None, log: Vec::new() }
     }
 
     pub fn take_log(&mut self) -> Vec<Tried> {
         std::mem::take(&mut self.log)
     }
 
-    fn measure(&self, observe: impl IntoIterator<Item = Observation>) -> Measure {
+    /// Makes an action of `pipeline`, unless it is too long for one.
+    pub fn add_own(&mut self, pipeline: String) -> Option<u16> {
+        self.space.index(&pipeline).ok().or_else(|| {
+            let action = self.config.space.with(&[pipeline]).ok()?.actions.pop()?;
+            let number = i16::try_from(self.space.actions.len()).ok()?;
+            self.space.to_mut().actions.push(action);
+            Some(number as u16)
+        })
+    }
+
+    pub fn measure(&self, observe: impl IntoIterator<Item = Observation>) -> Measure {
         let mut measure = Measure { observe: observe.into_iter().collect(), ..self.config.measure.clone() };
         measure.limits.pass_seconds = self.patience;
         measure
@@ -119,7 +133,7 @@ impl<'a> Lab<'a> {
 
     /// Measures only the last state of `episode`.
     pub async fn end(&mut self, episode: &Episode, cost: Observation) -> anyhow::Result<Option<Reached>> {
-        let (actions, measure) = (&self.config.space.actions, self.measure([cost]));
+        let (actions, measure) = (&self.space.actions, self.measure([cost]));
         self.engine.stop_if_above(self.memory_mib).await;
         let report = self.engine.evaluate_end(&self.program, actions, &measure, episode).await?;
         Ok(self.note(&report, episode, cost))
@@ -134,13 +148,13 @@ impl<'a> Lab<'a> {
         cost: Observation,
     ) -> anyhow::Result<Option<Reached>> {
         let (episode, measure) = (Episode::from_start(0, actions.to_vec()), self.measure([cost]));
-        let steps = actions.iter().map(|action| &self.config.space.actions[usize::from(*action)]);
+        let steps = actions.iter().map(|action| &self.space.actions[usize::from(*action)]);
         if !Arc::ptr_eq(input, &self.program) && steps.clone().any(Action::needs_profile) {
             return self
                 .transplant(engine, input, steps.cloned().map(ReplayStep::Apply).collect(), cost)
                 .await;
         }
-        let report = engine.evaluate_end(input, &self.config.space.actions, &measure, &episode).await?;
+        let report = engine.evaluate_end(input, &self.space.actions, &measure, &episode).await?;
         if Arc::ptr_eq(input, &self.program) {
             return Ok(self.note(&report, &episode, cost));
         }

@@ -5,16 +5,16 @@
 
 mod aim;
 mod climb;
-mod dice;
 mod lab;
+mod orders;
 mod policies;
 mod tune;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use dice::Dice;
 use lab::Lab;
+use phasemill_schema::dice::Dice;
 use phasemill_schema::job::Episode;
 use phasemill_schema::program::Program;
 use phasemill_schema::search::{Search, Searched, Tuning};
@@ -67,7 +67,7 @@ impl Worker {
         let round = persistently(async || self.store.round(claim, &program).await).await?;
         let dice = Dice::new(config.seed, &claim.job.program, round.number().into());
         let mut lab = self.lab(core.engine, claim, &program);
-        let tuned = tune::tune(&mut lab, tuning, &round, dice).await?;
+        let mut tuned = tune::tune(&mut lab, tuning, &round, dice).await?;
         let mut tried = lab.take_log();
         if tried.iter().any(|tried| tried.outcome.is_err()) {
             require_room(config.measure.limits.output_mib)?;
@@ -81,6 +81,14 @@ impl Worker {
                     || tried.observation == config.reward && wanted.extract_if(.., is_it).count() > 0
             });
         }
+        let own = (0..).zip(&lab.space.actions).skip(config.space.actions.len());
+        let is_used = |number| {
+            tuned.actions.contains(&number) || tried.iter().any(|tried| tried.actions.contains(&number))
+        };
+        // Those that nothing stored has only keep their numbers.
+        tuned.own_steps = own
+            .map(|(number, step)| if is_used(number) { step.name.clone() } else { String::new() })
+            .collect();
         let spent = began.elapsed();
         persistently(async || self.store.record_round(claim, round.number(), &tuned, &tried, spent).await)
             .await

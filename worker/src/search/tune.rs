@@ -3,25 +3,31 @@
 //! Wrong code tends to be small and fast, so a climb that met some would build on it. Where the cost does not
 //! run the program, the leader is therefore run now and then, and not just at the end.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use phasemill_schema::id::StateId;
 use phasemill_schema::job::Episode;
 use phasemill_schema::observation::Observation;
 use phasemill_schema::program::Program;
-use phasemill_schema::search::{Budget, MAX_EVALUATIONS, Tuned, Tuning};
+use phasemill_schema::search::{Budget, MAX_EVALUATIONS, Order, Tuned, Tuning};
 use phasemill_services::store::Round;
 
 use super::aim::Aim;
 use super::climb::Climb;
-use super::dice::Dice;
 use super::lab::{Lab, Reached};
+use super::orders::Session;
 use crate::Engine;
+use phasemill_schema::dice::Dice;
 
 /// The share of the budget between two runs of the leader.
 const CHECK_EVERY: f64 = 0.125;
 /// The share of the budget after which no further opening is tried.
 const OPENING: f64 = 0.15;
+/// The share of the budget after which functions get orders of their own.
+const UNIFORM: f64 = 0.35;
+/// The share of the budget that orders get at least on each ground, and the same in evaluations of the baseline. With
+/// less, they would not catch up with it.
+const LEAST_FOR_ORDERS: (f64, f64) = (0.05, 12.0);
 /// How many sequences are timed again, since the fastest of many timings is partly luck.
 const FINALISTS: usize = 3;
 
@@ -36,6 +42,8 @@ struct Tuner<'a, 'b> {
     seconds_before: f64,
     /// States that behave as they should on every input that is not held out.
     sound: HashSet<StateId>,
+    /// What each of the program's own steps was made of.
+    own: HashMap<u16, Vec<Order>>,
 }
 
 impl Tuner<'_, '_> {
@@ -55,6 +63,10 @@ impl Tuner<'_, '_> {
             Budget::Evaluations(most) => evaluations / f64::from(most),
             Budget::Seconds(most) => (self.seconds() / most).max(evaluations / f64::from(MAX_EVALUATIONS)),
         }
+    }
+
+    fn is_last(&self) -> bool {
+        self.round.earlier.is_some() || self.tuning.share == 0
     }
 
     fn can_run(&self) -> bool {
@@ -253,11 +265,72 @@ impl Tuner<'_, '_> {
         Ok(finalists)
     }
 
+    /// Searches for orders after `ground`, on from `earlier`, and offers them with and without `rest` after them.
+    async fn order(
+        &mut self,
+        climb: &mut Climb,
+        (ground, earlier, rest): (&[u16], Vec<Order>, &[u16]),
+        until: f64,
+    ) -> anyhow::Result<()> {
+        let actions = (climb.choices().to_vec(), climb.aim.for_orders.clone());
+        let seed = self.lab.config.seed ^ self.own.len() as u64;
+        let session = Session::begin(self.lab, &mut self.second, ground, actions, earlier, seed).await?;
+        let Some(mut session) = session else { return Ok(()) };
+        while !session.is_spent && self.spent() < until {
+            session.take_turn(self.lab, &mut self.second).await?;
+        }
+        let (found, orders) = session.end(self.lab);
+        if let [step] = found[..]
+            && usize::from(step) >= self.lab.config.space.actions.len()
+        {
+            self.own.insert(step, orders);
+        }
+        for rest in [&[], rest].into_iter().take(1 + usize::from(!rest.is_empty())) {
+            let reached = self.whole(&[ground, &found, rest].concat(), self.reward).await?;
+            reached.into_iter().for_each(|reached| climb.offer(reached));
+        }
+        Ok(())
+    }
+
+    /// Gives functions orders of their own on several grounds, and climbs on. Then it searches further in the place
+    /// of the leader's orders, and lastly after all of it. The baseline took `unit` of the budget.
+    async fn by_function(&mut self, climb: &mut Climb, unit: f64, until: f64) -> anyhow::Result<()> {
+        let begun = self.spent();
+        let [surveyed, climbed, deepened, tidied] =
+            [0.45, 0.6, 0.8, 0.9].map(|part| begun + part * (until - begun));
+        let (share, after) =
+            (LEAST_FOR_ORDERS.0.max(LEAST_FOR_ORDERS.1 * unit), climb.aim.after_orders.clone());
+        let mut seen = HashSet::new();
+        for ground in climb.grounds() {
+            if self.spent() + 0.8 * share < surveyed
+                && self
+                    .whole(&ground, Observation::IrCount)
+                    .await?
+                    .is_some_and(|base| seen.insert(base.state))
+            {
+                let until = self.spent() + share;
+                self.order(climb, (&ground, Vec::new(), &after), until).await?;
+            }
+        }
+        let leader = self.climb(climb, self.reward, climbed).await?.actions();
+        if let Some(place) = leader.iter().position(|action| self.own.contains_key(action)) {
+            let earlier = self.own[&leader[place]].clone();
+            self.order(climb, (&leader[..place], earlier, &leader[place + 1..]), deepened).await?;
+        }
+        let leader = self.climb(climb, self.reward, tidied).await?.actions();
+        if self.spent() + 2.0 * unit < until {
+            self.order(climb, (&leader, Vec::new(), &[]), until).await?;
+        }
+        Ok(())
+    }
+
     /// The shares of the budget at which climbing and shortening end. The rest is for what follows.
     fn schedule(&self) -> (f64, f64) {
-        let (climbing, shortening) = match self.round.earlier {
-            None if self.tuning.share > 0 => (0.5, 0.56),
-            _ => (0.9, 0.97),
+        let (climbing, shortening) = match (self.is_last(), self.tuning.by_function) {
+            (false, false) => (0.5, 0.56),
+            (false, true) => (0.22, 0.25),
+            (true, false) => (0.9, 0.97),
+            (true, true) => (0.93, 0.97),
         };
         let room = if self.reward == Observation::Runtime { 0.88 } else { 1.0 };
         (room * climbing, room * shortening)
@@ -267,8 +340,9 @@ impl Tuner<'_, '_> {
         let (config, reward, mut tuned) = (self.lab.config, self.reward, Tuned::default());
         let Some(start) = self.whole(&[], reward).await? else { return Ok(tuned) };
         self.sound.insert(start.state);
-        let before = self.seconds();
+        let (before, spent) = (self.seconds(), self.spent());
         let baseline = self.whole(&self.tuning.baseline, reward).await?;
+        let unit = self.spent() - spent;
         let baseline = self.if_sound(baseline).await?;
         if let Budget::Seconds(_) = self.tuning.budget {
             self.lab.patience = self.lab.patience.min(1.0 + 4.0 * (self.seconds() - before));
@@ -289,6 +363,10 @@ impl Tuner<'_, '_> {
         let (climbing, shortening) = self.schedule();
         let earlier = self.borrow(&mut climb, guide, climbing, &mut tuned).await?;
         let mut finalists = if guide == reward {
+            if self.tuning.by_function && self.is_last() {
+                self.climb(&mut climb, reward, UNIFORM).await?;
+                self.by_function(&mut climb, unit, climbing).await?;
+            }
             let leader = self.climb(&mut climb, reward, climbing).await?;
             vec![self.minimise(leader.clone(), reward, shortening).await?, leader]
         } else {
@@ -325,7 +403,7 @@ pub async fn tune(lab: &mut Lab<'_>, tuning: &Tuning, round: &Round, dice: Dice)
     let (reward, seconds_before, unchecked) =
         (lab.config.reward, lab.engine.cpu_seconds(), why_unchecked(&lab.program));
     let (second, sound) = (lab.engine.sibling(), HashSet::new());
-    let mut tuner = Tuner { lab, second, tuning, round, reward, seconds_before, sound };
+    let mut tuner = Tuner { lab, second, tuning, round, reward, seconds_before, sound, own: HashMap::new() };
     let tuned = tuner.tune(dice).await?;
     tuner.second.stop().await;
     Ok(Tuned { unchecked, evaluations: tuner.evaluations(), cpu_seconds: tuner.seconds(), ..tuned })

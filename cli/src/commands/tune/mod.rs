@@ -76,6 +76,9 @@ pub struct Args {
     length: u16,
     #[arg(long, help_heading = "Search", default_value_t = 0)]
     seed: u64,
+    /// Give no function an order of its own, so that each step of a winner is one of the space's actions
+    #[arg(long, help_heading = "Search")]
+    uniform: bool,
     /// Add random actions to the baseline and learn nothing, for comparison
     #[arg(long, help_heading = "Search")]
     random: bool,
@@ -136,7 +139,9 @@ impl Args {
         }
         let (budget, random) = (self.budget, self.random);
         let share = if random { 0 } else { self.share };
-        config.search = Some(Search::Tune(Tuning { budget, baseline, share, random }));
+        let by_function =
+            !(self.uniform || random || self.reward.runs_program()) && config.measure.finish.is_empty();
+        config.search = Some(Search::Tune(Tuning { budget, baseline, share, random, by_function }));
         config.check()?;
         Ok(config)
     }

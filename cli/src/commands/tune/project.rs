@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use phasemill_schema::action::Action;
 use phasemill_schema::config::RunConfig;
 use phasemill_schema::pipeline;
 use phasemill_services::store::{Progress, Store};
@@ -87,8 +88,12 @@ impl Project {
             let mut passes = Vec::new();
             // The baseline's attributes are the one step that stock LLVM lacks, and clang sets those itself.
             for name in winner.passes.iter().filter(|_| gains) {
-                let place = usize::from(space.index(name)?);
-                passes.extend(stock::passes(&space.actions[place..=place]).unwrap_or_default());
+                match space.index(name).map(usize::from) {
+                    Ok(place) => {
+                        passes.extend(stock::passes(&space.actions[place..=place]).map(pipeline::print))
+                    }
+                    Err(_) => passes.extend(space.pipeline(name)?.iter().map(Action::portable)),
+                }
             }
             let mut files = self.sources.get(&winner.program).cloned().unwrap_or_default();
             files.retain(|file| match owners.insert(file.clone(), winner.program.clone()) {

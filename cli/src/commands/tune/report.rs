@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use comfy_table::CellAlignment;
 use indicatif::HumanCount;
+use phasemill_schema::search::brief;
 use phasemill_services::store::{Progress, Store, Winner};
 use serde_json::json;
 
@@ -107,7 +108,8 @@ pub async fn print(store: &Store, run: &Progress, verdicts: &Verdicts, skipped: 
             let [baseline, best] = [winner.baseline_cost, winner.best_cost]
                 .map(|cost| cost.map_or("-".to_owned(), |cost| HumanCount(cost as u64).to_string()));
             let gain = gain(&winner).map_or("-".to_owned(), |gain| format!("{gain:.3}"));
-            table.add_row([winner.program, baseline, best, gain, output.to_owned(), winner.passes.join(",")]);
+            let passes = Vec::from_iter(winner.passes.iter().map(|name| brief(name))).join(",");
+            table.add_row([winner.program, baseline, best, gain, output.to_owned(), passes]);
         }
         Ok(())
     })

@@ -1,6 +1,6 @@
 //! Random choices that are hashes, so that no generator's algorithm is part of the results.
 
-use phasemill_schema::id::digest;
+use crate::id::digest;
 
 pub struct Dice {
     seed: [u8; 16],
