@@ -311,17 +311,16 @@ def test_a_finding_leads_to_its_step_and_its_command_fails_alike(browser, site, 
     assert "wrong_output" in browser.text("#step .problem")
 
 
-def test_a_tuning_shows_its_winners(browser, site, programs, tmp_path):
-    site.run(
-        "tune", programs / "sieve.c", "--name=tuned", "--reward=ir-count", "--budget=40evals", "--share=0"
-    )
+def test_a_tuning_shows_its_winners(browser, site, tmp_path):
+    site.run("tune", "builtin/lz77-codec", "--name=tuned", "--reward=ir-count", "--budget=120evals")
     (best,) = site.sql("SELECT * FROM best WHERE run = 'tuned'")
     browser.open("/run", run="tuned")
     assert browser.rows("programs")[0][1:3] == [str(best["baseline_cost"]), str(best["best_cost"])]
     browser.follow(str(best["best_cost"]))
-    assert [row[1] for row in browser.rows("steps")[1:]] == best["passes"]
+    names = ["only(...)" if name.startswith("repeat(1,only(") else name for name in best["passes"]]
+    assert "only(...)" in names and [row[1] for row in browser.rows("steps")[1:]] == names
     assert browser.each(".diff") or "is the same" in browser.text("#step")
-    (tmp_path / "start.bc").write_bytes(get(browser.address, "/start.bc?run=tuned&program=sieve")[1])
+    (tmp_path / "start.bc").write_bytes(get(browser.address, "/start.bc?run=tuned&program=lz77-codec")[1])
     assert reproduce(browser, site, tmp_path)["state"] == best["state_after"]
 
 

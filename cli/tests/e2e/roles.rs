@@ -33,7 +33,7 @@ fn a_cluster_runs_under_its_roles() {
     client.ok("findings");
     client.ok("verify first");
     client.ok("delete timed");
-    client.ok("tune fixtures/word-count fixtures/hard/twin-structs.c --name tuned --reward ir-count --budget 10evals");
+    client.ok("tune fixtures/word-count fixtures/hard/twin-structs.c --name tuned --reward ir-count --budget 60evals");
     client.ok("verify tuned --episodes 1");
     reader.ok("export tuned --best -o best");
     reader.ok("pick tuned");

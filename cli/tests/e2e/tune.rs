@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use phasemill_schema::pipeline::{self, Form};
 use serde_json::Value;
 
 use crate::harness::{Home, assert_contains};
@@ -137,7 +138,10 @@ fn a_tuning_is_repeatable_minimal_and_whole_as_data() {
     );
 
     assert!(home.number("SELECT count(*) FROM evaluations WHERE run = 'again'") <= 4 * 2 * 3);
-    assert!(home.number("SELECT count(*) FROM evaluations WHERE run = 'first'") > 4 * 80);
+    // Without the search for orders, every evaluation is of a sequence.
+    tune(&home, &format!("{options} --name uniform --uniform"));
+    assert!(home.number("SELECT count(*) FROM evaluations WHERE run = 'uniform'") > 4 * 80);
+    home.ok("delete uniform");
     assert_contains(&home.ok("verify first --episodes 12").stdout, "12 evaluations: no mismatches");
     home.ok("delete first");
     home.ok("export again --best --format jsonl --split 50,0,50 -o set");
@@ -158,6 +162,89 @@ fn a_tuning_is_repeatable_minimal_and_whole_as_data() {
 
     home.column("UPDATE store.evaluation SET cost = cost + 1");
     assert_contains(&home.error("verify again --episodes 2"), "2 of 2");
+}
+
+/// Each pass of each function as a step of its own, which starts from bitcode.
+fn unrolled(passes: &str) -> String {
+    let steps = pipeline::parse(passes).unwrap().into_iter().flat_map(|form| match form {
+        Form::Repeat { body, .. } => body,
+        form => vec![form],
+    });
+    pipeline::print(steps.flat_map(|form| match form {
+        Form::Only { function, body } => Vec::from_iter(
+            body.into_iter().map(|pass| Form::Only { function: function.clone(), body: vec![pass] }),
+        ),
+        form => vec![form],
+    }))
+}
+
+#[test]
+fn functions_get_orders_of_their_own_which_are_whole_as_data() {
+    let home = home();
+    let options = "bundled/lz77-codec.c --reward ir-count --budget 120evals";
+    let line = &tune(&home, &format!("{options} --name own --keep winners"))[0];
+    let (passes, state) = (line["passes"].as_str().unwrap(), line["state"].as_str().unwrap());
+    assert!(passes.contains("repeat(1,only(") && line["checked"] == true, "{line}");
+    assert_eq!(tune(&home, &format!("{options} --name again"))[0]["passes"], passes);
+    let uniform = &tune(&home, &format!("{options} --uniform"))[0];
+    assert!(
+        cost(line, "best") < cost(uniform, "best") && !uniform.to_string().contains("only("),
+        "{uniform}"
+    );
+    for passes in [passes, &unrolled(passes)] {
+        let evaluated =
+            home.eval(&format!("bundled/lz77-codec.c --cflags=-Oz --no-reuse --passes '{passes}'"));
+        assert_eq!([&evaluated["state"], &evaluated["ir_count"]], [&line["state"], &line["best"]]);
+    }
+
+    assert_contains(&home.ok("verify again --episodes 20").stdout, "20 evaluations: no mismatches");
+    home.ok("delete again");
+    home.ok("export own --best --format jsonl --split 1,0,0 -o set");
+    let row: Value = serde_json::from_str(&home.read("set/best/train-00000.jsonl")).unwrap();
+    assert_eq!(row["ir_after"], home.ok(&format!("show {state} --emit ll")).stdout);
+    let names = row["passes"].as_array().unwrap().iter().map(|name| name.as_str().unwrap());
+    assert_eq!(Vec::from_iter(names).join(","), passes);
+    let stored = format!("SELECT array_to_string(actions, ',') FROM evaluations WHERE state = '{state}'");
+    assert_eq!(home.column(&stored), [passes]);
+
+    home.column(
+        "UPDATE store.evaluation SET failure = 'pass_crash', detail = 'so', actions = actions || max
+         FROM (SELECT max(action) FROM store.winner, unnest(actions) AS action) AS own WHERE max = ANY (actions)",
+    );
+    let found = "SELECT signature, actions[cardinality(actions)] LIKE 'repeat(1,only(%' FROM findings WHERE signature LIKE '%so'";
+    assert_eq!(home.sql::<2>(found), [["only: so", "t"]]);
+}
+
+#[test]
+fn the_wrapper_gives_functions_their_own_orders() {
+    let home = home();
+    home.write("main.c", home.read("bundled/lz77-codec.c"));
+    let line = &tune(&home, "main.c --reward text-size --budget 100evals --recipe phasemill.toml")[0];
+    assert_contains(&home.read("phasemill.toml"), "repeat(1,only(");
+    home.ok("cc -g -ffunction-sections -c main.c -o ours.o");
+    assert_eq!(text_size(&home, "ours.o"), cost(line, "best"));
+    assert_contains(&home.tool("llvm-dwarfdump-22 --verify ours.o"), "No errors");
+    home.tool("gcc ours.o -o ours");
+    home.tool("gcc main.c -o stock");
+    assert_eq!(home.tool("env ./ours"), home.tool("env ./stock"));
+
+    home.write("phasemill.toml", "[files.'main.c']\nlevel = '-Oz'\npasses = 'only(main,loop-unroll)'");
+    assert_contains(&home.error("cc -c main.c"), "passes that see one function");
+}
+
+#[test]
+fn a_lone_function_gets_its_order_as_plain_steps() {
+    let home = home();
+    let order = "int f(int *p, int n) { int s = 0; for (int i = 0; i < n; i++) s += p[i] > 3 ? p[i + 1] : s; return s; }";
+    home.write("lone.c", order);
+    let line = &tune(&home, "lone.c --reward ir-count --budget 300evals")[0];
+    assert!(cost(line, "best") <= cost(line, "baseline"), "{line}");
+    assert_eq!(home.number("SELECT count(*) FROM evaluations WHERE actions::text LIKE '%only(%'"), 0);
+    // Turns of that search are counted, and are not stored.
+    assert!(
+        home.number("SELECT count(*) FROM evaluations") + 12 <= cost(line, "evaluations") as i64,
+        "{line}"
+    );
 }
 
 #[test]

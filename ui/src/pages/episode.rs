@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use phasemill_schema::action::Action;
 use phasemill_schema::engine::ReplayStep;
 use phasemill_schema::id::StateId;
+use phasemill_schema::search::brief;
 use phasemill_services::store::{ProgramResult, Sequence, Store};
 use serde::Deserialize;
 
@@ -81,6 +82,10 @@ impl Episode {
         Some(&self.run.config.space.actions[usize::from(self.sequence.actions[step.checked_sub(1)?])])
     }
 
+    fn name(&self, step: usize) -> &str {
+        self.action(step).map_or("start", |action| brief(&action.name))
+    }
+
     /// The state after so many steps and its cost, as far as they were stored.
     fn after(&self, step: usize) -> (Option<StateId>, Option<i64>) {
         let Sequence { trace, costs, end, .. } = &self.sequence;
@@ -145,7 +150,7 @@ impl Episode {
             (plot.line("strong", &self.run.overview.reward, points.iter().map(|(step, cost)| (*step as f64, *cost))))
             @for &(step, cost) in points.iter().filter(|(step, _)| points.len() <= LISTED || *step == chosen) {
                 a href=(to(step)) { circle.chosen[step == chosen] cx=(plot.x(step as f64)) cy=(plot.y(cost)) r="4" {
-                    title { (self.action(step).map_or("start", |action| &action.name)) ": " (count(cost as i64)) }
+                    title { (self.name(step)) ": " (count(cost as i64)) }
                 } }
             }
         };
@@ -160,7 +165,7 @@ impl Episode {
                 tbody { @for step in (first..=self.length()).take(LISTED) {
                     tr.chosen[step == chosen].idle[self.is_idle(step)] {
                         td.number { (step) }
-                        td { a.name href=(to(step)) { (self.action(step).map_or("start", |action| &action.name)) } }
+                        td { a.name href=(to(step)) { (self.name(step)) } }
                         td.number { (or_unknown(self.after(step).1, count)) }
                         td.number { @match &self.sequence.trace.failure {
                             Some(failure) if step == self.length() => (badge(failure.status.into())),
@@ -223,7 +228,7 @@ pub async fn page(State(app): Given, Query(asked): Query<Asked>) -> Answer {
     let (last, title) = (episode.after(episode.length()).1, episode.title());
     let step_title = episode
         .action(chosen)
-        .map_or("The start".to_owned(), |action| format!("Step {chosen}: {}", action.name));
+        .map_or("The start".to_owned(), |action| format!("Step {chosen}: {}", brief(&action.name)));
     let body = html! {
         h1 { (title) " " (badge(sequence.trace.failure.as_ref().map_or("ok", |failure| failure.status.into()))) }
         @if let Some(failure) = &sequence.trace.failure { p.problem { (failure.detail) } }
