@@ -1,6 +1,7 @@
 """What `tune` gains over -Oz and -O3, beside random search at the same budget.
 
-The search was shaped on zlib's `zpipe`, `gzjoin` and `fitblk`, and on the bundled programs in `SHAPED_ON`.
+The search was shaped on zlib's `zpipe`, `gzjoin` and `fitblk`, on `stb_rect_pack` and `stb_hexwave`, on Lua's
+`lparser`, `lobject`, `ldebug` and `ltablib`, and on the bundled programs in `SHAPED_ON`.
 Keep the others out of that, since the figures are of them.
 """
 
