@@ -1,5 +1,5 @@
 -- What an agents' job asks for. The settings keep to one plan, which finds rows by their keys however small the
--- tables were when it was made. Planning a lone step's query afresh took longer than running all its others.
+-- tables were when it was made. Planning the query afresh takes six times as long as running it for a lone step.
 -- A fork starts from its parent's row, to which steps are only ever added.
 CREATE FUNCTION store.asked(ids bigint[])
 RETURNS TABLE (id bigint, client integer, episode integer, answered integer, parent_step integer, actions smallint[],
