@@ -105,7 +105,7 @@ FROM (VALUES
     ('worker', 'SELECT INSERT', 'store.agent_history', NULL),
     ('worker', 'UPDATE', 'store.agent_history', 'actions states costs failure detail patches probabilities'),
     ('worker', 'INSERT', 'store.agent_result', NULL),
-    ('worker', 'EXECUTE', 'store.add_agent_jobs', NULL)
+    ('worker', 'EXECUTE', 'store.add_agent_jobs store.asked store.answer store.record_states', NULL)
 ) AS line (roles, privileges, objects, columns)
 CROSS JOIN regexp_split_to_table(roles, '\s+') AS role
 CROSS JOIN regexp_split_to_table(privileges, '\s+') AS privilege

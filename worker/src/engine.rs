@@ -318,13 +318,21 @@ impl Engine {
             .enumerate()
             .filter(|(place, _)| wanted[*place])
         {
-            let setup = config.measure.setup.clone();
-            let measure = Measure { setup, ..Measure::plain([config.reward], config.measure.limits) };
-            let replayed =
-                self.replay(program, vec![ReplayStep::Apply(action.clone())], measure, None).await?;
-            measured[place] = replayed.and_then(|replayed| replayed.measurements).ok();
+            measured[place] = self.baseline(program, config, action).await?;
         }
         Ok(measured)
+    }
+
+    pub(crate) async fn baseline(
+        &mut self,
+        program: &Arc<Program>,
+        config: &RunConfig,
+        action: &Action,
+    ) -> anyhow::Result<Option<Measurements>> {
+        let setup = config.measure.setup.clone();
+        let measure = Measure { setup, ..Measure::plain([config.reward], config.measure.limits) };
+        let replayed = self.replay(program, vec![ReplayStep::Apply(action.clone())], measure, None).await?;
+        Ok(replayed.and_then(|replayed| replayed.measurements).ok())
     }
 
     /// Takes one turn of a search for orders from the start of `program`. If the child dies, this says of what.

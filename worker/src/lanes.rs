@@ -66,14 +66,17 @@ impl Worker {
     /// Takes the steps of an agents' job. Returns how many, if they were stored.
     pub(crate) async fn step(&self, core: &mut Core<'_>, claim: &Claim) -> anyhow::Result<Option<u64>> {
         let (config, began) = (&claim.config, Instant::now());
-        let asked = persistently(async || self.store.asked(claim).await).await?;
+        let asked = claim.asked()?;
         self.note(claim, &format!("episode {}", asked.episodes.first().map_or(0, |episode| episode.number)))
             .await?;
         let program: Arc<_> = self.program(core, claim).await?;
         // These jobs are short, so an engine needs less room to spare than in bulk, and has more to lose.
         core.engine.stop_if_above(self.memory_mib * 7 / 8).await;
-        let wanted = [claim.start_cost.is_none(); 2];
-        let mut baselines = core.engine.baselines(&program, config, wanted).await?;
+        let unstored = claim.start_cost.is_none().then(|| self.unstored.at(claim.place()));
+        let (wanted, mut baselines) = match &unstored {
+            Some(unstored) => ([true; 2], unstored.measure(core, &program, config).await?),
+            None => Default::default(),
+        };
         let stepping = Instant::now();
         let mut report = core.engine.observe(&program, config, &asked.episodes).await?;
         let stepping = stepping.elapsed();

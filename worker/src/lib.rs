@@ -3,6 +3,7 @@
 //! A worker holds nothing that matters: programs come from Postgres, and a job whose worker dies is
 //! published again. LLVM runs only in its children, one for each core.
 
+mod baselines;
 mod child;
 mod engine;
 mod folder;
@@ -29,7 +30,9 @@ use phasemill_schema::observation::Measurements;
 use phasemill_schema::outcome::Report;
 use phasemill_schema::program::Program;
 use phasemill_services::queue::{Delivery, Inbox};
-use phasemill_services::store::{BaselineCosts, Claim, DatabaseError, Precedent, ProcessId, Store};
+use phasemill_services::store::{
+    BaselineCosts, Claim, DatabaseError, LastConfig, Precedent, ProcessId, Store,
+};
 use phasemill_services::store::{is_disk_full, persistently};
 use tokio::sync::RwLock;
 use tracing::Instrument;
@@ -42,6 +45,7 @@ pub struct Worker {
     memory_mib: u64,
     /// Jobs share it, and a suspect holds it alone.
     floor: RwLock<()>,
+    unstored: baselines::Unstored,
 }
 
 /// What one core keeps from job to job.
@@ -50,11 +54,12 @@ struct Core<'a> {
     lane: u16,
     /// Each by its run and position, the last used first.
     programs: Vec<((i32, i32), Arc<Program>)>,
+    config: LastConfig,
 }
 
 impl<'a> Core<'a> {
     fn new(engine: &'a mut Engine, lane: u16) -> Self {
-        Self { engine, lane, programs: Vec::new() }
+        Self { engine, lane, programs: Vec::new(), config: LastConfig::default() }
     }
 
     fn has(&self, place: (i32, i32)) -> bool {
@@ -72,7 +77,7 @@ fn is_death(error: &anyhow::Error) -> bool {
 
 impl Worker {
     pub fn new(store: Store, id: ProcessId, memory_mib: u64) -> Self {
-        Self { store, id, memory_mib, floor: RwLock::new(()) }
+        Self { store, id, memory_mib, floor: RwLock::new(()), unstored: Default::default() }
     }
 
     /// Keeps each of `engines` busy until `inbox` is closed and the jobs in hand are done. It fails if a full
@@ -93,8 +98,8 @@ impl Worker {
         futures::future::try_join_all(cores).await.map(drop)
     }
 
-    async fn claim(&self, delivery: &Delivery) -> anyhow::Result<Option<Claim>> {
-        let claim = self.store.claim(delivery.job.id, self.id).await?;
+    async fn claim(&self, core: &mut Core<'_>, delivery: &Delivery) -> anyhow::Result<Option<Claim>> {
+        let claim = self.store.claim(delivery.job.id, self.id, &mut core.config).await?;
         if claim.is_none() && delivery.redelivered {
             self.store.report_lost_worker(delivery.job.id, self.id).await?;
         }
@@ -103,7 +108,7 @@ impl Worker {
 
     async fn settle(&self, core: &mut Core<'_>, delivery: &Delivery) -> anyhow::Result<()> {
         let job = &delivery.job;
-        let claim = match persistently(async || self.claim(delivery).await).await {
+        let claim = match persistently(async || self.claim(core, delivery).await).await {
             Ok(Some(claim)) => claim,
             Ok(None) => {
                 counter!("phasemill_jobs_total", "outcome" => "stale").increment(1);
@@ -171,7 +176,7 @@ impl Worker {
 
     /// Takes the episodes of a bulk job. Returns how many steps they had, if they were stored.
     async fn evaluate(&self, core: &mut Core<'_>, claim: &Claim, job: &Job) -> anyhow::Result<Option<u64>> {
-        let (config, began) = (&claim.config, Instant::now());
+        let (config, began) = (&*claim.config, Instant::now());
         ensure!(
             job.episodes.len() == claim.job.ranks().len(),
             Refusal("the message does not match its job".to_owned())
@@ -226,7 +231,7 @@ impl Worker {
         baselines: &mut [Option<Measurements>; 2],
         start_nanoseconds: Option<i64>,
     ) -> anyhow::Result<BaselineCosts> {
-        let RunConfig { measure, reward, .. } = &claim.config;
+        let RunConfig { measure, reward, .. } = &*claim.config;
         // A program that could not write its files looks like one that a pass has broken.
         if report.traces.values().any(|trace| trace.failure.is_some())
             || wanted.iter().zip(&*baselines).any(|(wanted, measured)| *wanted && measured.is_none())

@@ -68,6 +68,8 @@ class Client:
         self._owner = os.getpid()
         self._keys = itertools.count()
         self._cursor = self._announced = 0
+        self.unflushed: tuple[str, dict[str, object]] | None = None
+        """The call that `hasty` made. Whoever has had its results clears this."""
         try:
             self._connect()
         except psycopg.OperationalError as error:
@@ -85,6 +87,8 @@ class Client:
         weakref.finalize(self, _close, self._connection, self._owner)
         self._statement = self._connection.cursor(binary=True)
         self._statement.execute("SELECT agent.listen(%s)", [self.name])
+        if self.unflushed:
+            self._statement.execute(self.unflushed[0].encode(), self.unflushed[1] | {"client": self.name})
 
     def key(self) -> str:
         return str(next(self._keys))
@@ -115,6 +119,16 @@ class Client:
                     ) from None
                 else:
                     time.sleep(_RETRY_SECONDS)
+
+    def hasty(self, select: str, **values: object) -> list[Row]:
+        """Does not wait for the disk, since the commit of the call's results will.
+
+        A crash of Postgres in between can lose the call, so it is made again on any new connection.
+        """
+        query = f"{select}, set_config('synchronous_commit', 'off', true)"
+        rows = self.rows(query, **values)
+        self.unflushed = query, values
+        return rows
 
     def poll(self, columns: str, expected: int, runs: Sequence[str]) -> list[Row]:
         """Waits for new results, of which at least `expected` are due. Each row starts with its cursor."""

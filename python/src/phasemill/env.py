@@ -105,8 +105,7 @@ class PhasemillEnv(Holder, gymnasium.Env[Any, Any]):
             action = self.actions.index(action)
         chances = None if probability is None else [probability]
         with episodes.client.turn:
-            episodes.send(stepping=_SLOT, actions=np.reshape(action, 1), probabilities=chances)
-            episodes.wait(_SLOT, 1)
+            episodes.step(_SLOT, np.reshape(action, 1), chances)
         observation, info = self.observe()
         reward, terminated, truncated = episodes.outcomes(_SLOT)
         return observation, reward.item(), terminated.item(), truncated.item(), info

@@ -122,6 +122,8 @@ class Episodes:
         stepping: Slots = NO_SLOTS,
         actions: ArrayLike = NO_SLOTS,
         probabilities: ArrayLike | None = None,
+        *,
+        hasty: bool = False,
     ) -> None:
         """Opens episodes in some slots and submits a step in others, in one statement."""
         calls: list[str] = []
@@ -139,8 +141,9 @@ class Episodes:
         # If Ctrl-C comes in between, it is not known what was sent, and these slots can only be reset.
         slots = np.concatenate([opening, stepping])
         was_done, self.done[slots] = self.done[slots], True
+        call = self.client.hasty if hasty else self.client.rows
         try:
-            ((ids, *_),) = self.client.rows(f"SELECT {', '.join(calls)}", **values)
+            ((ids, *_),) = call(f"SELECT {', '.join(calls)}", **values)
         except PhasemillError as error:
             if not isinstance(error, UnavailableError):
                 self.done[slots] = was_done
@@ -149,6 +152,14 @@ class Episodes:
             self._adopt(opening, ids)
             self._program[opening] = programs
         self.waiting[slots] = True
+
+    def step(self, slots: Slots, actions: ArrayLike, probabilities: ArrayLike | None) -> None:
+        """Submits a step in each slot, and waits for them all."""
+        try:
+            self.send(stepping=slots, actions=actions, probabilities=probabilities, hasty=True)
+            self.wait(slots, len(slots))
+        finally:
+            self.client.unflushed = None
 
     def _submission(
         self, slots: Slots, actions: NDArray[Any], probabilities: ArrayLike | None

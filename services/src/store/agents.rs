@@ -11,16 +11,19 @@ use phasemill_schema::outcome::Report;
 use sqlx::postgres::PgListener;
 use sqlx::types::Uuid;
 
-use super::record::{BEGIN, Rows};
+use super::record::Rows;
 use super::rows::EpisodeRow;
+use super::trouble::has_code;
 use super::{BaselineCosts, Claim, ProcessId, RunKey, Store};
 
-#[derive(sqlx::FromRow)]
-struct Waiting {
+const RUN_IS_CLOSED: &str = "PM005";
+
+#[derive(sqlx::Type)]
+#[sqlx(type_name = "store.request")]
+pub(super) struct Request {
     id: i64,
     client: i32,
-    #[sqlx(try_from = "i32")]
-    episode: u32,
+    episode: i32,
     answered: i32,
     parent_step: Option<i32>,
     actions: Vec<i16>,
@@ -29,10 +32,10 @@ struct Waiting {
 }
 
 /// The steps that an agent's job asks for.
-pub struct Asked {
+pub struct Asked<'a> {
     pub episodes: Vec<Episode>,
     /// For each of those, its request and the steps that it has already taken.
-    requests: Vec<(Waiting, EpisodeRow)>,
+    requests: Vec<(&'a Request, EpisodeRow)>,
 }
 
 /// How a job was served.
@@ -66,6 +69,8 @@ struct ResultRow {
 }
 
 /// Where an episode stands after a job.
+#[derive(sqlx::Type)]
+#[sqlx(type_name = "store.advance")]
 struct Advance {
     id: i64,
     answered: i32,
@@ -74,12 +79,25 @@ struct Advance {
     done: bool,
 }
 
+/// What a job adds to its run's totals.
+#[derive(sqlx::Type)]
+#[sqlx(type_name = "store.tally")]
+struct Tally {
+    run: RunKey,
+    opened: i64,
+    done: i64,
+    steps: i64,
+    failures: i64,
+    core_seconds: f64,
+    step_seconds: Option<f64>,
+}
+
 /// Adds the results of a request to `results`. `row` is its episode, which had `before` steps.
 fn add_results(
     results: &mut Vec<ResultRow>,
     claim: &Claim,
     start_cost: Option<i64>,
-    (request, before): (&Waiting, usize),
+    (request, before): (&Request, usize),
     row: &EpisodeRow,
 ) -> Advance {
     let (first, last) = (before + usize::from(request.answered >= 0), row.actions.len());
@@ -142,6 +160,25 @@ impl NewJobs {
     }
 }
 
+impl Claim {
+    pub fn asked(&self) -> anyhow::Result<Asked<'_>> {
+        let mut asked = Asked { episodes: Vec::new(), requests: Vec::new() };
+        for request in self.requests.iter().flatten() {
+            let number = request.episode as u32;
+            let mut row = request.stored.clone().unwrap_or(EpisodeRow::empty(self.place, number));
+            if let Some(step) = request.parent_step.filter(|_| request.answered < 0) {
+                row = row.fork(number, step as usize);
+            }
+            let history = Episode::from_start(number, row.action_numbers());
+            let past = history.way(self.start(), &row.trace()?, row.states.len());
+            let actions = request.actions.iter().map(|action| *action as u16).collect();
+            asked.episodes.push(Episode { number, past, actions });
+            asked.requests.push((request, row));
+        }
+        Ok(asked)
+    }
+}
+
 impl Store {
     pub async fn new_agent_jobs(&self) -> anyhow::Result<NewJobs> {
         let mut listener = PgListener::connect_with(&self.pool).await?;
@@ -155,35 +192,19 @@ impl Store {
         Ok(query.fetch_one(&self.pool).await?)
     }
 
-    pub async fn asked(&self, claim: &Claim) -> anyhow::Result<Asked> {
-        let query = sqlx::query_as("SELECT * FROM store.asked($1)").bind(&claim.agent_episodes);
-        let waiting: Vec<Waiting> = query.fetch_all(&self.pool).await?;
-        let mut asked = Asked { episodes: Vec::new(), requests: Vec::new() };
-        for mut request in waiting {
-            let mut row = request.stored.take().unwrap_or(EpisodeRow::empty(claim.place, request.episode));
-            if let Some(step) = request.parent_step.filter(|_| request.answered < 0) {
-                row = row.fork(request.episode, step as usize);
-            }
-            let history = Episode::from_start(request.episode, row.action_numbers());
-            let past = history.way(claim.start(), &row.trace()?, row.states.len());
-            let actions = request.actions.iter().map(|action| *action as u16).collect();
-            asked.episodes.push(Episode { number: request.episode, past, actions });
-            asked.requests.push((request, row));
-        }
-        Ok(asked)
-    }
-
     /// Stores the steps of a job and their results. Returns how many steps that was, unless another worker
     /// was first or the run has stopped.
     pub async fn answer(
         &self,
         claim: &Claim,
-        asked: &Asked,
+        asked: &Asked<'_>,
         report: &Report,
         baselines: BaselineCosts,
         service: Service,
     ) -> anyhow::Result<Option<u64>> {
-        let Some((Waiting { client, .. }, _)) = asked.requests.first() else { return Ok(None) };
+        if asked.requests.is_empty() {
+            return Ok(None);
+        }
         let mut rows = Rows::new(claim.place, claim.config.reward, claim.start(), report);
         // A stored cost stands, even if a noisy program has just given another.
         rows.take_as_stored(claim.start_cost, &asked.episodes);
@@ -202,37 +223,28 @@ impl Store {
         }
         let count = |is: fn(&Advance) -> bool| advances.iter().filter(|advance| is(advance)).count() as i64;
         let taken: i32 = advances.iter().map(|advance| advance.taken).sum();
-
-        let mut transaction = self.pool.begin_with(BEGIN).await?;
-        let advance = sqlx::query_scalar(sql!("advance_agents"))
+        let tally = Tally {
+            run: claim.place.run,
+            opened,
+            done: count(|advance| advance.done),
+            steps,
+            failures: count(|advance| advance.failed),
+            core_seconds: service.spent.as_secs_f64(),
+            step_seconds: (taken > 0).then(|| service.stepping.as_secs_f64() / f64::from(taken)),
+        };
+        let harvest = rows.harvest(baselines);
+        let answer = sqlx::query_scalar("SELECT store.answer($1, $2, $3, $4, $5, $6, $7, $8)")
             .bind(claim.job.id)
-            .bind(Vec::from_iter(advances.iter().map(|advance| advance.id)))
-            .bind(Vec::from_iter(advances.iter().map(|advance| advance.answered)))
-            .bind(Vec::from_iter(advances.iter().map(|advance| advance.taken)))
-            .bind(Vec::from_iter(advances.iter().map(|advance| advance.failed)))
-            .bind(Vec::from_iter(advances.iter().map(|advance| advance.done)))
             .bind(service.worker)
             .bind(service.lane as i16)
-            .bind(&rows.episodes);
-        let is_ours: bool = advance.fetch_one(&mut *transaction).await?;
-        if !is_ours {
-            return Ok(None);
-        }
-        rows.store_states(&mut transaction, baselines).await?;
-        let answer = sqlx::query(sql!("answer_agent"))
-            .bind(claim.place.run)
-            .bind(client)
-            .bind(opened)
-            .bind(count(|advance| advance.done))
-            .bind(steps)
-            .bind(count(|advance| advance.failed))
-            .bind(service.spent.as_secs_f64())
-            .bind((taken > 0).then(|| service.stepping.as_secs_f64() / f64::from(taken)))
+            .bind(advances)
+            .bind(rows.episodes)
+            .bind(harvest)
+            .bind(tally)
             .bind(results);
-        if answer.fetch_optional(&mut *transaction).await?.is_none() {
-            return Ok(None);
+        match answer.fetch_one(&self.pool).await.map_err(anyhow::Error::from) {
+            Err(error) if has_code(&error, &[RUN_IS_CLOSED]) => Ok(None),
+            is_stored => is_stored.map(|is_stored: bool| is_stored.then_some(taken as u64)),
         }
-        transaction.commit().await?;
-        Ok(Some(taken as u64))
     }
 }

@@ -1,12 +1,16 @@
 //! A job's life before its results: a coordinator cuts it from a leased run, and a worker claims it.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use phasemill_schema::config::RunConfig;
 use phasemill_schema::id::{ProgramId, StateId};
-use sqlx::types::Uuid;
+use sqlx::types::{Json, Uuid};
+use sqlx::{FromRow, Row};
 
+use super::agents::Request;
 use super::repair::SUSPICIOUS_DEATHS;
 use super::rows::Place;
 use super::{LEASE, ProcessId, RunKey, Store};
@@ -63,22 +67,22 @@ pub struct Pending {
 }
 
 /// A job that a worker has taken on.
-#[derive(sqlx::FromRow)]
 pub struct Claim {
-    #[sqlx(flatten)]
     pub job: Pending,
-    #[sqlx(flatten)]
     pub(super) place: Place,
     pub(super) content: Uuid,
     pub(super) start_state: Uuid,
-    #[sqlx(json)]
-    pub config: RunConfig,
+    pub config: Arc<RunConfig>,
     /// It is one episode, and may be what has been killing workers.
     pub suspect: bool,
     /// Unknown until some job of its program has been stored.
     pub start_cost: Option<i64>,
-    pub(super) agent_episodes: Option<Vec<i64>>,
+    pub(super) requests: Option<Vec<Request>>,
 }
+
+/// The config of a core's last job, with its run's stamp. Sending and parsing it takes longer than most steps.
+#[derive(Default)]
+pub struct LastConfig(Option<(String, Arc<RunConfig>)>);
 
 impl Pending {
     /// The places of its episodes in the order in which the coordinator hands them out.
@@ -102,7 +106,7 @@ impl Claim {
     }
 
     pub fn is_for_agents(&self) -> bool {
-        self.agent_episodes.is_some()
+        self.requests.is_some()
     }
 }
 
@@ -151,13 +155,33 @@ impl Store {
     }
 
     /// There is no claim on a job that is done, or that a worker has.
-    pub async fn claim(&self, job: i64, worker: ProcessId) -> anyhow::Result<Option<Claim>> {
-        let query = sqlx::query_as(sql!("claim_job"))
+    pub async fn claim(
+        &self,
+        job: i64,
+        worker: ProcessId,
+        LastConfig(last): &mut LastConfig,
+    ) -> anyhow::Result<Option<Claim>> {
+        let query = sqlx::query(sql!("claim_job"))
             .bind(job)
             .bind(worker)
             .bind(LEASE)
-            .bind(self.toolchain.to_string());
-        Ok(query.bind(SUSPICIOUS_DEATHS).fetch_optional(&self.pool).await?)
+            .bind(self.toolchain.to_string())
+            .bind(SUSPICIOUS_DEATHS)
+            .bind(last.as_ref().map(|(stamp, _)| stamp));
+        let Some(row) = query.fetch_optional(&self.pool).await? else { return Ok(None) };
+        if let Some(Json(config)) = row.try_get("config")? {
+            *last = Some((row.try_get("stamp")?, Arc::new(config)));
+        }
+        Ok(Some(Claim {
+            job: Pending::from_row(&row)?,
+            place: Place::from_row(&row)?,
+            content: row.try_get("content")?,
+            start_state: row.try_get("start_state")?,
+            config: last.as_ref().context("a run has no config")?.1.clone(),
+            suspect: row.try_get("suspect")?,
+            start_cost: row.try_get("start_cost")?,
+            requests: row.try_get("requests")?,
+        }))
     }
 
     /// Keeps the job from being published again. Returns once nobody wants it: it has been stored, split or

@@ -39,7 +39,7 @@ pub use arrival::Arrival;
 pub use browse::{Improvement, Outline, ProgramResult, RunOverview, Sequence};
 pub use corpora::{Entry, Member, Settled};
 pub use findings::{Example, Finding};
-pub use jobs::{Claim, Lease, Pending, Slice, Slot};
+pub use jobs::{Claim, LastConfig, Lease, Pending, Slice, Slot};
 pub use marks::{ImportNumber, Provenance};
 use phasemill_schema::Toolchain;
 pub use precedent::Precedent;

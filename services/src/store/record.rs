@@ -28,6 +28,21 @@ pub struct BaselineCosts {
     pub oz_cost: Option<i64>,
 }
 
+/// The states that a job has reached, and what they show of their program.
+#[derive(sqlx::Type)]
+#[sqlx(type_name = "store.harvest")]
+pub(super) struct Harvest {
+    run: RunKey,
+    position: i32,
+    start_cost: Option<i64>,
+    o3_cost: Option<i64>,
+    oz_cost: Option<i64>,
+    best_cost: Option<i64>,
+    best_actions: Option<Vec<i16>>,
+    best_episode: Option<i32>,
+    states: Vec<StateRow>,
+}
+
 /// A job's results, as rows.
 pub(super) struct Rows<'a> {
     place: Place,
@@ -119,33 +134,20 @@ impl<'a> Rows<'a> {
         self.episodes.last_mut()
     }
 
-    /// Stores the states, and what they show of their program.
-    ///
-    /// Other jobs write these rows too. They come late in a transaction, and always before the run's own, so
-    /// locks are held briefly and cannot form a cycle.
-    pub async fn store_states(
-        &self,
-        transaction: &mut PgConnection,
-        baselines: BaselineCosts,
-    ) -> anyhow::Result<()> {
-        if self.states.is_empty() && self.best.is_none() && baselines.o3_cost.or(baselines.oz_cost).is_none()
-        {
-            return Ok(());
-        }
-        let (best_cost, best_actions) =
-            self.best.as_ref().map(|(cost, _, actions, _)| (cost, actions)).unzip();
-        let program = sqlx::query(sql!("record_program"))
-            .bind(self.place.run)
-            .bind(self.place.position)
-            .bind(self.start_cost)
-            .bind(baselines.o3_cost)
-            .bind(baselines.oz_cost)
-            .bind(best_cost)
-            .bind(best_actions)
-            .bind(self.best.as_ref().map(|(.., episode)| episode));
-        program.execute(&mut *transaction).await?;
-        sqlx::query(sql!("record_states")).bind(&self.states).execute(transaction).await?;
-        Ok(())
+    /// There is none if the job has shown nothing new of its program.
+    pub fn harvest(&mut self, BaselineCosts { o3_cost, oz_cost }: BaselineCosts) -> Option<Harvest> {
+        let (states, best) = (std::mem::take(&mut self.states), self.best.take());
+        (!states.is_empty() || best.is_some() || o3_cost.or(oz_cost).is_some()).then(|| Harvest {
+            run: self.place.run,
+            position: self.place.position,
+            start_cost: self.start_cost,
+            o3_cost,
+            oz_cost,
+            best_cost: best.as_ref().map(|(cost, ..)| *cost),
+            best_actions: best.as_ref().map(|(_, _, actions, _)| actions.clone()),
+            best_episode: best.map(|(.., episode)| episode),
+            states,
+        })
     }
 }
 
@@ -263,7 +265,8 @@ impl Store {
         insert.bind(&rows.episodes).execute(&mut *transaction).await?;
         let searches = searched.iter().map(|searched| (searched.episode, &searched.tried[..]));
         add_evaluations(&mut transaction, claim.place, searches).await?;
-        rows.store_states(&mut transaction, baselines).await?;
+        let states = sqlx::query("SELECT store.record_states($1)").bind(rows.harvest(baselines));
+        states.execute(&mut *transaction).await?;
         let measured = if claim.config.measure.reuse { measured.min(steps) } else { steps };
         let progressed = Progressed { episodes: episodes.len(), steps, failures, measured, spent };
         if !claim.advance(&mut transaction, progressed).await? {
