@@ -27,7 +27,7 @@ pub fn quote(word: &str) -> String {
 
 /// The calls of LLVM that `actions` come to, if they are all on whole modules and stock LLVM has them.
 pub fn passes(actions: &[Action]) -> Option<Vec<Pass>> {
-    let forms = actions.iter().map(Action::forms).collect::<Result<Vec<_>, _>>().ok()?.concat();
+    let forms = Action::all_forms(actions).ok()?;
     forms.iter().map(|form| form.as_pass().filter(|pass| pass.is_stock()).cloned()).collect()
 }
 

@@ -75,8 +75,7 @@ enum Step {
 }
 
 fn steps(text: &str) -> anyhow::Result<Vec<Step>> {
-    let actions = Space::named("llvm")?.pipeline(text)?;
-    let forms = actions.iter().map(Action::forms).collect::<Result<Vec<_>, _>>()?.concat();
+    let forms = Action::all_forms(&Space::named("llvm")?.pipeline(text)?)?;
     let is_only = |form: &Form| matches!(form, Form::Only { .. });
     let step = |form| match form {
         Form::Pass(pass) if pass.is_stock() => Ok(Step::Opt(pass)),

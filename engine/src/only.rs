@@ -11,14 +11,11 @@ use rustc_hash::FxHashMap;
 
 use crate::functions::is_local;
 use crate::llvm::{Listing, Module, Passes};
+use crate::reference::verify;
 
 /// Whether [`run`] takes it.
 pub fn is_plain(form: &Form) -> bool {
     matches!(form, Form::Only { body, .. } if body.iter().all(|form| form.as_pass().is_some_and(is_local)))
-}
-
-fn verify(module: &Module) -> Result<(), Failure> {
-    module.verify().map_err(|message| Failure::new(Status::InvalidIr, message))
 }
 
 pub fn run(module: &Module, forms: &[Form]) -> Result<(), Failure> {

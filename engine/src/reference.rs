@@ -32,6 +32,10 @@ pub struct State {
     names: Names,
 }
 
+pub fn verify(module: &Module) -> Result<(), Failure> {
+    module.verify().map_err(|message| Failure::new(Status::InvalidIr, message))
+}
+
 impl State {
     /// `names` is what the states that follow from this one do with local names.
     pub fn read(bitcode: &[u8], names: Names) -> anyhow::Result<Self> {
@@ -65,7 +69,7 @@ impl State {
 
     /// Only a module that passes the verifier becomes a state.
     fn next(&self, module: &Module) -> Result<Self, Failure> {
-        module.verify().map_err(|message| Failure::new(Status::InvalidIr, message))?;
+        verify(&module)?;
         Ok(Self::describe(module, module.bitcode(), self.names))
     }
 

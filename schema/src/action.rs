@@ -158,6 +158,11 @@ impl Action {
         }
     }
 
+    /// The forms of one action after another.
+    pub fn all_forms(actions: &[Self]) -> Result<Vec<Form>, SyntaxError> {
+        Ok(actions.iter().map(Self::forms).collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
     pub fn needs_profile(&self) -> bool {
         PROFILED.iter().any(|pass| self.pipeline.contains(pass))
     }
@@ -225,9 +230,13 @@ impl Space {
         space.cloned().ok_or_else(|| ActionError::UnknownSpace(name.to_owned()))
     }
 
+    pub fn number(&self, name: &str) -> Option<u16> {
+        self.actions.iter().position(|action| action.name == name).map(|index| index as u16)
+    }
+
+    /// Like [`Self::number`], for a name that a user has typed.
     pub fn index(&self, name: &str) -> Result<u16, ActionError> {
-        let index = self.actions.iter().position(|action| action.name == name);
-        index.map(|index| index as u16).ok_or_else(|| {
+        self.number(name).ok_or_else(|| {
             let nearest = nearest(name, self.actions.iter().map(|action| &*action.name)).to_owned();
             ActionError::UnknownAction { name: name.to_owned(), nearest }
         })

@@ -1,13 +1,15 @@
 //! Puts states together from what happened to each function, and runs those that are new.
 
+use std::rc::Rc;
+
 use phasemill_schema::config::Measure;
 use phasemill_schema::id::StateId;
-use phasemill_schema::job::Episode;
 use phasemill_schema::observation::{Measurements, Size};
 use phasemill_schema::outcome::{Patch, Report, Trace};
 use rustc_hash::FxHashMap;
 
 use super::bodies::{BodyId, Function, START};
+use super::origins::{Leg, Origins};
 use super::sweep::{Event, Kind};
 use super::symbols::{Change, Symbol};
 use super::workshop::Workshop;
@@ -54,6 +56,21 @@ impl Parts {
         state_id(self.globals, &self.hashes)
     }
 
+    /// The body of the function at `place`, and its size if that is observed.
+    pub fn of(&self, place: usize) -> (BodyId, Option<Size>) {
+        (self.bodies[place], self.sizes.as_ref().map(|(_, each)| each[place]))
+    }
+
+    pub fn facets(&self) -> impl Iterator<Item = (Symbol, Facet)> {
+        self.facets.iter().map(|(symbol, facet)| (*symbol, *facet))
+    }
+
+    pub fn bytes(&self) -> usize {
+        let sizes = self.sizes.as_ref().map_or(0, |(_, each)| size_of_val(&each[..]));
+        let facets = self.facets.capacity() * size_of::<(Symbol, Facet)>();
+        size_of::<Self>() + size_of_val(&self.bodies[..]) + size_of_val(&self.hashes[..]) + sizes + facets
+    }
+
     /// Returns `None` if the pass may have acted otherwise on the whole module.
     fn change(&mut self, workshop: &mut Workshop, change: Change) -> Option<()> {
         let (symbol, facet, blind) = match change {
@@ -98,7 +115,7 @@ impl Parts {
 }
 
 pub struct Assembler {
-    pub start: Parts,
+    pub origins: Origins,
     pub measure: Measure,
     /// By the bodies of the functions that run: states that differ only in dead code share one run.
     pub runs: FxHashMap<u128, Option<Counts>>,
@@ -158,18 +175,18 @@ impl Assembler {
         &mut self,
         workshop: &mut Workshop,
         functions: &[Function],
-        episode: &Episode,
+        Leg { episode, from, .. }: &Leg,
         events: &[(usize, &Event)],
         report: &mut Report,
     ) -> anyhow::Result<Option<Trace>> {
-        let (mut parts, mut trace) = (self.start.clone(), Trace::default());
+        let (mut parts, mut trace) = (from.clone(), Trace::default());
         let mut events = events.iter().peekable();
         let (mut id, mut new) = (parts.id(), Report::default());
         let (past, origin) = (episode.past.len() as u16, episode.origin(id));
         for done in past..=past + episode.actions.len() as u16 {
             let mut changed = false;
             while let Some((place, event)) = events.next_if(|(_, event)| event.step < done) {
-                if parts.apply(workshop, &functions[*place], &event.kind).is_none() {
+                if Rc::make_mut(&mut parts).apply(workshop, &functions[*place], &event.kind).is_none() {
                     return Ok(None);
                 } else if let Kind::Patch(bytes) = &event.kind
                     && done > past
@@ -190,6 +207,10 @@ impl Assembler {
                 new.states.insert(id, measurements);
             }
             trace.states.extend((done > past).then_some(id));
+        }
+        // An episode that takes its steps one at a time is likely to be back.
+        if episode.actions.len() <= 1 {
+            self.origins.remember(id, parts);
         }
         report.absorb(new);
         Ok(Some(trace))

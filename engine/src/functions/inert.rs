@@ -127,7 +127,7 @@ fn ends_chain(listing: &Listing, inst: &Inst) -> bool {
     let producer = |entry| listing.producer(entry).map(|place| &listing.insts()[place]);
     let is_extreme = |inst: &Inst| {
         let names =
-            |callee: Value| matches!(callee.name(), [b'l', b'l', b'v', b'm', b'.', b's' | b'u', b'm', ..]);
+            |callee: Value| [b"llvm.sm", b"llvm.um"].iter().any(|start| callee.name().starts_with(*start));
         inst.opcode == Select || listing.callee(inst).is_some_and(names)
     };
     let is_sum = |index: usize| {

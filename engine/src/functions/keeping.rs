@@ -2,7 +2,7 @@
 
 use super::bodies::Function;
 
-/// The most packed IR of one program to keep, which is about ten million instructions.
+/// The most packed IR of one program to keep, which is about twenty million instructions.
 pub const KEPT_BYTES: usize = 128 << 20;
 
 /// If there is more than `most_bytes`, frees the half that was used longest ago.

@@ -10,6 +10,7 @@ mod bodies;
 mod inert;
 mod keeping;
 mod orders;
+mod origins;
 mod schedule;
 mod sweep;
 mod symbols;
@@ -20,6 +21,7 @@ use assemble::{Assembler, Parts};
 use bodies::{Function, START};
 pub use inert::{is_local, is_patchable};
 pub use orders::Orders;
+use origins::Origins;
 use phasemill_schema::action::Action;
 use phasemill_schema::activity::Stage;
 use phasemill_schema::architecture::Architecture;
@@ -114,7 +116,8 @@ impl Functions {
         };
         let Some(sizes) = unless_inexact(measure_start())? else { return Ok(None) };
         let start = Parts::start(&workshop, &functions, globals, sizes);
-        let assembler = Assembler { start, measure: measure.clone(), runs: Default::default() };
+        let assembler =
+            Assembler { origins: Origins::new(start), measure: measure.clone(), runs: Default::default() };
         let order = schedule::callees_first(&functions, &workshop.symbols);
         Ok(Some(Self { functions, order, assembler, workshop }))
     }
@@ -153,16 +156,17 @@ impl Functions {
         report: &mut Report,
     ) -> anyhow::Result<()> {
         let Self { functions, order, assembler, workshop } = self;
-        let events = schedule::sweep_all(watch, workshop, functions, order, episodes)?;
+        let legs = Vec::from_iter(episodes.iter().map(|episode| assembler.origins.leg(episode)));
+        let events = schedule::sweep_all(watch, workshop, functions, order, &legs)?;
         let mut by_episode = vec![Vec::new(); episodes.len()];
         for (place, events) in events.iter().enumerate() {
             events.iter().for_each(|event| by_episode[event.episode as usize].push((place, event)));
         }
-        for (episode, mut events) in episodes.iter().zip(by_episode) {
+        for (leg, mut events) in legs.iter().zip(by_episode) {
             watch.note(Stage::Other, 0);
             events.sort_by_key(|(_, event)| event.step);
-            let trace = assembler.episode(workshop, functions, episode, &events, report)?;
-            report.traces.extend(trace.map(|trace| (episode.number, trace)));
+            let trace = assembler.episode(workshop, functions, leg, &events, report)?;
+            report.traces.extend(trace.map(|trace| (leg.episode.number, trace)));
         }
         Ok(())
     }

@@ -63,7 +63,6 @@ impl Line {
     }
 }
 
-#[derive(Default)]
 struct Climber {
     name: String,
     root: Line,

@@ -7,10 +7,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use petgraph::graph::DiGraph;
-use phasemill_schema::job::Episode;
 use rustc_hash::FxHashMap;
 
 use super::bodies::{Function, START};
+use super::origins::Leg;
 use super::sweep::{Event, Kind, Sweep, Write};
 use super::symbols::{Change, Symbol, Symbols};
 use super::workshop::Workshop;
@@ -45,16 +45,27 @@ fn writes_of(place: usize, events: &[Event]) -> Writes {
     writes
 }
 
+/// The facets that the legs begin with, as if a function after all others had set them in the first step.
+fn writes_before(legs: &[Leg]) -> Writes {
+    let mut writes = Writes::new();
+    for (episode, leg) in (0..).zip(legs) {
+        for (symbol, facet) in leg.from.facets() {
+            writes.entry(symbol).or_default().entry(usize::MAX).or_default().push((episode, 0, facet));
+        }
+    }
+    writes
+}
+
 /// Returns the events of each function.
 pub fn sweep_all(
     watch: &Watch,
     workshop: &mut Workshop,
     functions: &mut [Function],
     order: &[usize],
-    episodes: &[&Episode],
+    legs: &[Leg],
 ) -> anyhow::Result<Vec<Vec<Event>>> {
     let mut events = vec![Vec::new(); functions.len()];
-    let mut all_writes = Writes::new();
+    let mut all_writes = writes_before(legs);
     // For each symbol, the turns of the functions swept so far that have had it in view.
     let mut readers: FxHashMap<Symbol, BTreeSet<usize>> = FxHashMap::default();
     let mut due: BTreeSet<_> = (0..order.len()).collect();
@@ -65,11 +76,11 @@ pub fn sweep_all(
         let function = &mut functions[order[turn]];
         let place = function.place;
 
-        let mut writes = vec![Vec::new(); episodes.len()];
-        let in_reach = |symbol: &Symbol| {
-            function[START].visible.binary_search(symbol).is_ok() || workshop.symbols.is_ambient(*symbol)
-        };
-        for (&symbol, writers) in all_writes.iter().filter(|(symbol, _)| in_reach(symbol)) {
+        let mut writes = vec![Vec::new(); legs.len()];
+        let visible = &function[START].visible;
+        let unseen = workshop.symbols.ambient().filter(|symbol| visible.binary_search(symbol).is_err());
+        let in_reach = visible.iter().copied().chain(unseen);
+        for (&symbol, writers) in in_reach.filter_map(|symbol| all_writes.get_key_value(&symbol)) {
             for (&writer, list) in writers.iter().filter(|(writer, _)| **writer != place) {
                 list.iter().for_each(|&(episode, step, facet)| {
                     writes[episode as usize].push(Write { time: (step, writer), symbol, facet })
@@ -78,7 +89,7 @@ pub fn sweep_all(
         }
         writes.iter_mut().for_each(|writes| writes.sort_by_key(|write| write.time));
 
-        let new = Sweep::run(watch, workshop, function, episodes, writes)?;
+        let new = Sweep::run(watch, workshop, function, legs, writes)?;
 
         let (old, mut fresh) = (writes_of(place, &events[place]), writes_of(place, &new));
         let symbols: BTreeSet<_> = old.keys().chain(fresh.keys()).copied().collect();

@@ -7,11 +7,11 @@
 use std::collections::BinaryHeap;
 use std::rc::Rc;
 
-use phasemill_schema::job::Episode;
 use phasemill_schema::observation::Size;
 use rustc_hash::FxHashMap;
 
-use super::bodies::{BodyId, EnvironmentId, Function, START, Step};
+use super::bodies::{BodyId, EnvironmentId, Function, Step};
+use super::origins::Leg;
 use super::symbols::{Change, Symbol};
 use super::workshop::Workshop;
 use crate::identity::Facet;
@@ -64,7 +64,7 @@ pub struct Sweep<'a> {
     watch: &'a Watch,
     workshop: &'a mut Workshop,
     function: &'a mut Function,
-    episodes: &'a [&'a Episode],
+    legs: &'a [Leg<'a>],
     cursors: Vec<Cursor>,
     waiting: FxHashMap<BodyId, Vec<(Need, u32)>>,
     /// By how many wait, and then newest first, which is the one still in the function. Bodies for which
@@ -82,29 +82,18 @@ impl<'a> Sweep<'a> {
         watch: &'a Watch,
         workshop: &'a mut Workshop,
         function: &'a mut Function,
-        episodes: &'a [&'a Episode],
+        legs: &'a [Leg<'a>],
         writes: Vec<Vec<Write>>,
     ) -> anyhow::Result<Vec<Event>> {
-        let size = function.sizes.get(&(START, 0)).copied().flatten();
-        let cursors = writes
-            .into_iter()
-            .map(|writes| Cursor { step: 0, body: START, size, unmeasured: false, writes })
-            .collect();
-        let (waiting, queue, lone, clock, events, scratch) = Default::default();
-        let mut sweep = Self {
-            watch,
-            workshop,
-            function,
-            episodes,
-            cursors,
-            waiting,
-            queue,
-            lone,
-            clock,
-            events,
-            scratch,
+        let cursor = |(leg, writes): (&Leg, _)| {
+            let (body, size) = leg.from.of(function.place);
+            Cursor { step: leg.step, body, size, unmeasured: false, writes }
         };
-        (0..episodes.len() as u32).for_each(|episode| sweep.advance(episode));
+        let cursors = legs.iter().zip(writes).map(cursor).collect();
+        let (waiting, queue, lone, clock, events, scratch) = Default::default();
+        let mut sweep =
+            Self { watch, workshop, function, legs, cursors, waiting, queue, lone, clock, events, scratch };
+        (0..legs.len() as u32).for_each(|episode| sweep.advance(episode));
         while let Some(body) = sweep.next_body() {
             while sweep.waiting.contains_key(&body) {
                 sweep.serve(body)?;
@@ -172,7 +161,9 @@ impl<'a> Sweep<'a> {
                 self.cursors[episode as usize].size = new;
             }
             self.cursors[episode as usize].unmeasured = false;
-            let Some(action) = self.episodes[episode as usize].action(step.into()) else { return };
+            let Some(action) = self.legs[episode as usize].episode.action(step.into()) else {
+                return self.workshop.touch(&mut self.function[body]);
+            };
             if self.workshop.tool(action).needs.meet(self.function[body].traits) {
                 let environment = self.environment(episode, (step, place));
                 let Some(known) = self.function.transitions.get(&Step { body, action, environment }) else {

@@ -98,9 +98,10 @@ impl Symbols {
         self.by_value[&global]
     }
 
-    /// Whether a pass can bring the symbol into any body.
-    pub fn is_ambient(&self, symbol: Symbol) -> bool {
-        self[symbol].added || self.library.contains(&symbol)
+    /// The symbols that a pass can bring into any body.
+    pub fn ambient(&self) -> impl Iterator<Item = Symbol> {
+        let added = (0..self.globals.len() as Symbol).rev().take_while(|symbol| self[*symbol].added);
+        self.library.iter().copied().chain(added)
     }
 
     /// All that a pass can see from a body of `function` with these references, sorted.

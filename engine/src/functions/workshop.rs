@@ -18,7 +18,7 @@ use crate::constprop;
 use crate::counted::{self, Executor, Source};
 use crate::features::Features;
 use crate::identity::Hasher;
-use crate::llvm::{Archive, Listing, Module, Passes, Pipeline, Value};
+use crate::llvm::{Archive, Listing, Module, Passes, Pipeline, Value, Verifier};
 use crate::patch;
 use crate::size::Sizer;
 use crate::watch::{Watch, verdict};
@@ -83,6 +83,7 @@ pub struct Workshop {
     pub sizer: Sizer,
     passes: Passes,
     archive: Archive,
+    verifier: Verifier,
     /// It counts the bodies that have been in a function.
     clock: u64,
     listing: Listing,
@@ -107,6 +108,7 @@ impl Workshop {
             sizer: Sizer::new(level),
             passes,
             archive: Archive::new(&symbols.attic),
+            verifier: Verifier::default(),
             clock: 0,
             listing: Listing::default(),
             listed: Listed::Nothing,
@@ -162,7 +164,7 @@ impl Workshop {
         function
     }
 
-    fn touch(&mut self, body: &mut Body) {
+    pub fn touch(&mut self, body: &mut Body) {
         self.clock += 1;
         body.used_at = self.clock;
     }
@@ -279,18 +281,6 @@ impl Workshop {
         Ok(body.zip(patch).filter(|_| exact).map(|(body, patch)| Transition { body, changes, patch }))
     }
 
-    /// The verifier visits every use of the function that it checks, and rejects those in the archive. So the
-    /// body is checked in a twin that has none.
-    fn is_valid(&self, function: Value) -> bool {
-        let twin = self.module.declare_like(function, b"");
-        function.personality().into_iter().for_each(|routine| twin.set_personality(routine));
-        function.move_body_to(twin);
-        let valid = twin.is_valid_function();
-        twin.move_body_to(function);
-        twin.erase_global();
-        valid
-    }
-
     /// Finds out which body a pass has left in the function. A new one is verified, described and compiled.
     fn identify(
         &mut self,
@@ -305,7 +295,10 @@ impl Workshop {
         let known = function.by_hash.get(&hash).copied();
         // Verifying moves the blocks, which numbers them anew.
         let unvisited = if known.is_none() { unvisited.after(&self.listing) } else { Box::default() };
-        if known.is_none() && (self.hasher.saw_irregular() || !self.is_valid(function.value)) {
+        if known.is_none()
+            && (self.hasher.saw_irregular()
+                || !self.verifier.accepts(&self.module, function.value, &self.listing))
+        {
             return Ok(None);
         }
         self.listed = Listed::Unsorted;

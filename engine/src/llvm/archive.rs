@@ -1,7 +1,7 @@
 //! Keeps function bodies that are not in use as lists of numbers, and makes IR of them again.
 //!
 //! Kept as IR, they take 230 bytes an instruction, scatter the heap and swell the context's tables, so that every
-//! pass waits for memory. Here an instruction takes about 12: the number of its kind, which is all of it but its
+//! pass waits for memory. Here an instruction takes about 7: the number of its kind, which is all of it but its
 //! operands, and the numbers of those. A restored body is made of the instructions that earlier ones have left,
 //! since creating and deleting one costs more than most passes spend on it.
 
@@ -12,8 +12,11 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::body::{Link, connect};
 use super::{Class, Inst, Listing, Module, Opcode, Value, ffi};
 
-/// Marks the number of a value that is not local.
-const CONSTANT: u32 = 1 << 31;
+/// The lowest bit of an operand's number marks a value that is not local.
+const CONSTANT: u32 = 1;
+
+/// Comes before the two halves of a number that is not below it.
+const LONG: u16 = u16::MAX;
 
 /// How many instructions may wait to be used again, beside those of the largest body. Passes keep adding some kinds.
 const MOST_SPARE: usize = 16_384;
@@ -40,14 +43,14 @@ pub struct Archive {
     /// Its instructions, with their kinds.
     parts: Vec<(Value, u32)>,
     words: Vec<u64>,
-    numbers: Vec<u32>,
+    numbers: Vec<u16>,
     locals: Vec<Value>,
     links: Vec<Link>,
 }
 
 /// The number of blocks, and for each block that of its instructions. Each of those is its kind, and then the
 /// number of each operand and incoming block.
-pub struct Packed(Box<[u32]>);
+pub struct Packed(Box<[u16]>);
 
 impl Packed {
     pub fn bytes(&self) -> usize {
@@ -103,10 +106,13 @@ impl Archive {
         Kind { model, operands: inst.operands().len() as u32, incoming: incoming as u32, spare: Vec::new() }
     }
 
-    fn kind(&mut self, listing: &Listing, inst: &Inst) -> u32 {
+    fn shape(&mut self, listing: &Listing, inst: &Inst) -> u128 {
         self.words.clear();
         listing.shape(inst, &mut self.words);
-        let shape = xxhash_rust::xxh3::xxh3_128(bytemuck::cast_slice(&self.words));
+        xxhash_rust::xxh3::xxh3_128(bytemuck::cast_slice(&self.words))
+    }
+
+    fn kind(&mut self, listing: &Listing, inst: &Inst, shape: u128) -> u32 {
         self.by_shape.get(&shape).copied().unwrap_or_else(|| {
             self.kinds.push(self.shelve(listing, inst));
             *self.by_shape.entry(shape).or_insert(self.kinds.len() as u32 - 1)
@@ -119,15 +125,17 @@ impl Archive {
         if is_new && !entry.class().is_data() {
             self.shelve(listing, inst);
         }
-        CONSTANT | number as u32
+        (number as u32) << 1 | CONSTANT
     }
 
     /// Makes `function` the current one. `listing` shows its body, which is valid, and which no constant or metadata
     /// points into.
     pub fn take_note(&mut self, function: Value, listing: &Listing) {
         self.parts.clear();
-        for inst in listing.insts() {
-            let kind = self.kind(listing, inst);
+        // With the hashing done first, the processor can wait for several entries of the table at once.
+        let shapes = Vec::from_iter(listing.insts().iter().map(|inst| self.shape(listing, inst)));
+        for (inst, shape) in listing.insts().iter().zip(shapes) {
+            let kind = self.kind(listing, inst, shape);
             self.parts.push((inst.value, kind));
         }
         self.current = Some(function);
@@ -138,19 +146,26 @@ impl Archive {
         self.current = None;
     }
 
+    fn write(&mut self, number: u32) {
+        match u16::try_from(number) {
+            Ok(short) if short != LONG => self.numbers.push(short),
+            _ => self.numbers.extend([LONG, (number >> 16) as u16, number as u16]),
+        }
+    }
+
     /// `listing` is numbered, and shows the current function.
     pub fn pack(&mut self, listing: &Listing) -> Packed {
         self.numbers.clear();
-        self.numbers.push(listing.blocks().len() as u32);
+        self.write(listing.blocks().len() as u32);
         for block in listing.blocks() {
-            self.numbers.push(block.len() as u32);
+            self.write(block.len() as u32);
             for (place, inst) in block.clone().zip(&listing.insts()[block.clone()]) {
-                self.numbers.push(self.parts[place].1);
+                self.write(self.parts[place].1);
                 let end = if inst.opcode == Opcode::Phi { inst.extras() } else { inst.operands() }.end;
                 for entry in inst.operands().start..end {
-                    let local = listing.target(entry).map(|local| local as u32);
+                    let local = listing.target(entry).map(|local| (local as u32) << 1);
                     let number = local.unwrap_or_else(|| self.constant(listing, inst, entry));
-                    self.numbers.push(number);
+                    self.write(number);
                 }
             }
         }
@@ -178,7 +193,11 @@ impl Archive {
         self.clear(into);
         let Self { kinds, constants, spare, parts, locals, links, .. } = self;
         let mut numbers = packed.0.iter();
-        let mut next = || *numbers.next().expect("`pack` has written it");
+        let mut half = || u32::from(*numbers.next().expect("`pack` has written it"));
+        let mut next = || match half() {
+            long if long == LONG.into() => half() << 16 | half(),
+            short => short,
+        };
         parts.clear();
         locals.clear();
         links.clear();
@@ -196,13 +215,14 @@ impl Archive {
                 locals.push(inst);
                 parts.push((inst, number));
                 for operand in 0..kind.operands {
-                    match next() {
-                        target @ ..CONSTANT => links.push(Link { user, operand, target }),
-                        number => inst.set_operand(operand as usize, constants[(number - CONSTANT) as usize]),
+                    let number = next();
+                    match number & CONSTANT {
+                        0 => links.push(Link { user, operand, target: number >> 1 }),
+                        _ => inst.set_operand(operand as usize, constants[number as usize >> 1]),
                     }
                 }
                 (0..kind.incoming as usize)
-                    .for_each(|index| inst.set_incoming_block(index, locals[next() as usize]));
+                    .for_each(|index| inst.set_incoming_block(index, locals[next() as usize >> 1]));
             }
         }
         connect(locals, links.iter().copied());

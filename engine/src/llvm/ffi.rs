@@ -78,6 +78,7 @@ unsafe extern "C" {
     pub fn pm_append(inst: Value, block: Value);
     pub fn pm_prefetch(inst: Value);
     pub fn pm_detach(inst: Value);
+    pub fn pm_show_metadata(inst: Value, shown: bool);
     pub fn pm_append_clone(source: Value, block: Value) -> Value;
     pub fn pm_append_bare_clone(source: Value, block: Value) -> Value;
     pub fn pm_set_operand(user: Value, index: c_uint, value: Value);

@@ -173,6 +173,8 @@ Instruction *pm_append_bare_clone(Instruction *source, BasicBlock *block) {
   return clone;
 }
 
+void pm_show_metadata(Instruction *inst, bool shown) { Peek::swap_has_metadata(inst, shown); }
+
 void pm_set_operand(User *user, unsigned index, Value *value) { user->getOperandUse(index).set(value); }
 void pm_set_incoming_block(PHINode *phi, unsigned index, BasicBlock *block) { phi->setIncomingBlock(index, block); }
 

@@ -124,6 +124,8 @@ impl Listing {
         let insts = self.view.insts.items();
         let locals = self.view.locals.items().iter().copied().chain(insts.iter().map(|inst| inst.value));
         self.numbers.clear();
+        // A table that is left over from a larger function would spread this one's values over cold memory.
+        self.numbers.shrink_to(self.view.locals.items().len() + 2 * insts.len());
         self.numbers.extend(locals.zip(0..));
         self.targets.clear();
         self.targets.extend(self.view.entries.items().iter().map(|entry| {

@@ -33,6 +33,7 @@ mod passes;
 pub mod processor;
 mod types;
 mod value;
+mod verifier;
 
 pub use archive::{Archive, Packed};
 pub use builder::Builder;
@@ -52,3 +53,4 @@ pub fn version() -> String {
     let (major, minor, patch) = inkwell::support::get_llvm_version();
     format!("{major}.{minor}.{patch}")
 }
+pub use verifier::Verifier;

@@ -65,7 +65,7 @@ pub struct Aim {
 
 impl Aim {
     pub fn of(reward: Observation, space: &Space, choices: &[u16]) -> Self {
-        let find = |name| space.index(name).ok().filter(|action| choices.contains(action));
+        let find = |name| space.number(name).filter(|action| choices.contains(action));
         let some = |names: &'static str| names.split(' ').filter_map(find).collect();
         let (likely, openings, measuring, toll) = match reward {
             Observation::IrCount => (FOR_SIZE, &OPENINGS[..], 0.0, 2e-5),

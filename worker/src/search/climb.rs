@@ -6,12 +6,12 @@
 use std::collections::HashSet;
 
 use phasemill_schema::action::Space;
+use phasemill_schema::dice::Dice;
 use phasemill_schema::id::digest;
 use phasemill_schema::job::Episode;
 
 use super::aim::Aim;
 use super::lab::Reached;
-use phasemill_schema::dice::Dice;
 
 const MEMBERS: usize = 8;
 /// After this many tries with no gain, the climb starts again from its root.

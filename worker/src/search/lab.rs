@@ -74,8 +74,9 @@ impl<'a> Lab<'a> {
 
     /// Makes an action of `pipeline`, unless it is too long for one.
     pub fn add_own(&mut self, pipeline: String) -> Option<u16> {
-        self.space.index(&pipeline).ok().or_else(|| {
-            let action = self.config.space.with(&[pipeline]).ok()?.actions.pop()?;
+        self.space.number(&pipeline).or_else(|| {
+            let action =
+                self.config.space.action(&phasemill_schema::pipeline::parse(&pipeline).ok()?).ok()?;
             let number = i16::try_from(self.space.actions.len()).ok()?;
             self.space.to_mut().actions.push(action);
             Some(number as u16)

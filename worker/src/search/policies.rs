@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use phasemill_schema::dice::Dice;
 use phasemill_schema::job::Episode;
 use phasemill_schema::search::Search;
 
 use super::lab::{Lab, Reached};
-use phasemill_schema::dice::Dice;
 
 /// Actions, and the probabilities with which the first of them were chosen.
 type Found = (Vec<u16>, Vec<Option<f64>>);

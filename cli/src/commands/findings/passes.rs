@@ -36,7 +36,7 @@ fn unrolled(forms: &[Form]) -> Vec<Form> {
 
 fn split(actions: &[Action]) -> anyhow::Result<Vec<Action>> {
     let space = Space::named("optclang")?;
-    let forms = actions.iter().map(Action::forms).collect::<Result<Vec<_>, _>>()?.concat();
+    let forms = Action::all_forms(actions)?;
     let steps = unrolled(&forms).into_iter().map(|form| {
         let text = form.to_string();
         let known = space.vocabulary().find(|action| action.pipeline == text);

@@ -88,11 +88,11 @@ impl Project {
             let mut passes = Vec::new();
             // The baseline's attributes are the one step that stock LLVM lacks, and clang sets those itself.
             for name in winner.passes.iter().filter(|_| gains) {
-                match space.index(name).map(usize::from) {
-                    Ok(place) => {
+                match space.number(name).map(usize::from) {
+                    Some(place) => {
                         passes.extend(stock::passes(&space.actions[place..=place]).map(pipeline::print))
                     }
-                    Err(_) => passes.extend(space.pipeline(name)?.iter().map(Action::portable)),
+                    None => passes.extend(space.pipeline(name)?.iter().map(Action::portable)),
                 }
             }
             let mut files = self.sources.get(&winner.program).cloned().unwrap_or_default();

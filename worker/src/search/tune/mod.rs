@@ -7,6 +7,7 @@ mod by_function;
 
 use std::collections::{HashMap, HashSet};
 
+use phasemill_schema::dice::Dice;
 use phasemill_schema::id::StateId;
 use phasemill_schema::job::Episode;
 use phasemill_schema::observation::Observation;
@@ -18,7 +19,6 @@ use super::aim::Aim;
 use super::climb::Climb;
 use super::lab::{Lab, Reached};
 use crate::Engine;
-use phasemill_schema::dice::Dice;
 
 /// The share of the budget between two runs of the leader.
 const CHECK_EVERY: f64 = 0.125;
