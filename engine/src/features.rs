@@ -125,11 +125,9 @@ impl Features {
             (Count::Unary, opcode.is_cast() || matches!(opcode, Alloca | Load | VaArg | ExtractValue | FNeg)),
         ]);
         let entries = &listing.entries()[inst.operands().start..inst.extras().end];
-        for integer in
-            entries.iter().filter(|entry| entry.class() == Class::Integer).map(|entry| entry.value())
-        {
-            if let Some(width) = integer.ty().integer_width() {
-                self.count_integer(width, integer.as_integer().or_else(|| small_wide_integer(integer)));
+        for entry in entries {
+            if let Some((width, value)) = entry.integer() {
+                self.count_integer(width, value.or_else(|| small_wide_integer(entry.value())));
             }
         }
         let Some(callee) = listing.callee(inst).filter(|_| opcode == Call) else { return };

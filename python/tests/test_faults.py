@@ -83,6 +83,25 @@ def test_a_call_whose_answer_is_lost_is_made_once(local, run):
         assert len(local.sql(query, env.episode)) == 4
 
 
+def test_a_step_that_a_crash_of_postgres_loses_is_sent_again(local, run):
+    env = PhasemillEnv(run=run, url=f"{local.url}?application_name=forgotten")
+    env.reset()
+    # With no job for the step, it stays unanswered until it has been undone as a crash would undo it.
+    local.sql("""CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+                 CREATE TRIGGER no_job BEFORE INSERT ON store.job FOR EACH ROW EXECUTE FUNCTION nothing()""")
+    rewards = []
+    stepping = threading.Thread(target=lambda: rewards.append(env.step("mem2reg")[1]), daemon=True)
+    stepping.start()
+    undo = """WITH e AS (UPDATE store.agent_episode SET submitted = 0, actions = '{}', probabilities = '{}'
+                         WHERE id = %s AND submitted = 1 RETURNING client)
+              DELETE FROM store.agent_call c USING e WHERE c.client = e.client RETURNING key"""
+    until(lambda: local.sql(undo, env.episode))
+    local.sql("DROP FUNCTION nothing CASCADE")
+    local.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'forgotten'")
+    stepping.join(60)
+    assert rewards == [local.steps(env.episode)[0]["reward"]]
+
+
 def test_results_that_came_while_the_connection_was_down_are_fetched(local, run):
     envs = gymnasium.make_vec("Phasemill-v0", 3, run=run, url=f"{local.url}?application_name=doomed")
     envs.reset()

@@ -77,12 +77,8 @@ fn when(holds: bool, bit: u16) -> u16 {
 fn is_costly(operand: &Entry) -> bool {
     match operand.class() {
         Class::Integer => {
-            let constant = operand.value();
             let fits = |bits: u64| i32::try_from(bits as i64).is_ok();
-            !constant
-                .ty()
-                .integer_width()
-                .is_some_and(|width| width <= 32 || constant.as_integer().is_some_and(fits))
+            !operand.integer().is_some_and(|(width, value)| width <= 32 || value.is_some_and(fits))
         }
         Class::Expression => operand.value().compound_details().1.is_none(),
         _ => false,
@@ -94,11 +90,18 @@ fn is_foldable(inst: &Inst, operands: &[Entry]) -> bool {
     let is_mutable = |address: &Entry| {
         address.class() == Class::Variable && address.value().constant_initializer().is_none()
     };
+    let is_plain_function =
+        |callee: &Entry| callee.class() == Class::Function && !callee.value().name().starts_with(b"llvm.");
     let is_integer = |operand: &&Entry| operand.class() == Class::Integer;
     operands.iter().all(|operand| !operand.class().is_local())
         && match inst.opcode {
             Opcode::Alloca => false,
             Opcode::Load => !is_mutable(&operands[0]),
+            // Of the C library, only functions of floating-point numbers are worked out.
+            Opcode::Call if operands.last().is_some_and(is_plain_function) => {
+                let mut types = operands.iter().map(|operand| operand.value().ty()).chain([inst.ty]);
+                !inst.ty.is_void() && types.any(|ty| !ty.is_pointer() && ty.integer_width().is_none())
+            }
             Opcode::Phi => {
                 let mut integers = operands.iter().filter(is_integer).map(Entry::value);
                 integers.next().is_none_or(|first| integers.all(|other| other == first))

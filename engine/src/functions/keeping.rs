@@ -21,39 +21,16 @@ pub fn prune(functions: &mut [Function], most_bytes: usize) {
 
 #[cfg(test)]
 mod tests {
-    use std::process::Command;
-
-    use phasemill_schema::action::Space;
-    use phasemill_schema::config::Measure;
     use phasemill_schema::job::Episode;
-    use phasemill_schema::observation::Observation;
-    use phasemill_schema::program::{Program, Standing};
 
     use crate::functions::Functions;
     use crate::watch::Watch;
 
     #[test]
     fn bodies_that_were_freed_are_made_again_alike() {
-        let flags = ["-O1", "-Xclang", "-disable-llvm-passes", "-emit-llvm", "-c", "-o-"];
-        let compiled =
-            Command::new("clang-22").args(flags).arg("../corpus/programs/json-parser.c").output().unwrap();
-        let module = crate::import::load(&[(String::new(), compiled.stdout)], None).unwrap().module;
-        let program = Program {
-            id: Default::default(),
-            module,
-            inputs: Default::default(),
-            standing: Standing::Untried,
-        };
-        let measure = Measure {
-            observe: [Observation::Autophase, Observation::IrCount].into(),
-            finish: Vec::new(),
-            limits: Default::default(),
-            reuse: true,
-            setup: Default::default(),
-        };
         let passes = "sroa,instcombine,simplifycfg,reassociate,gvn,loop-rotate,jump-threading";
-        let (watch, actions) = (Watch::unwatched(), Space::named("llvm").unwrap().pipeline(passes).unwrap());
-        let memo = || Functions::new(&watch, &program, &actions, &measure).unwrap().unwrap();
+        let (watch, memo) =
+            (Watch::unwatched(), || Functions::of_source("../corpus/programs/json-parser.c", passes).0);
         let job = |length: u16| {
             let actions = |number: u16| (0..length).map(|step| (number / 7 + step * number) % 7).collect();
             Vec::from_iter((0..49).map(|number| Episode::from_start(number.into(), actions(number))))

@@ -52,3 +52,39 @@ impl Origins {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use phasemill_schema::job::Episode;
+
+    use crate::functions::Functions;
+    use crate::watch::Watch;
+
+    #[test]
+    fn steps_from_remembered_states_give_what_whole_episodes_do() {
+        let watch = Watch::unwatched();
+        for file in ["mutual-recursion.c", "library-attributes.c", "printf-to-puts.c"] {
+            let path = format!("../cli/tests/fixtures/hard/{file}");
+            let memo = || Functions::of_source(&path, "sccp,instcombine,mem2reg,gvn");
+            let actions = |number: u16| (0..4).map(|step| number >> (2 * step) & 3).collect();
+            let whole =
+                Vec::from_iter((0..256).map(|number| Episode::from_start(number.into(), actions(number))));
+            let expected = memo().0.evaluate(&watch, &whole).unwrap().unwrap();
+
+            let ((mut memo, start), mut episodes) = (memo(), whole.clone());
+            for step in 0..4 {
+                for (episode, whole) in episodes.iter_mut().zip(&whole) {
+                    episode.past = whole.way(start, &expected.traces[&whole.number], step);
+                    episode.actions = vec![whole.actions[step]];
+                    assert_eq!(usize::from(memo.assembler.origins.leg(episode).step), episode.past.len());
+                }
+                let report = memo.evaluate(&watch, &episodes).unwrap().unwrap();
+                for (number, trace) in &expected.traces {
+                    let state = trace.states[step];
+                    assert_eq!(report.traces[number].states, [state], "{file}, episode {number}");
+                    assert_eq!(report.states[&state], expected.states[&state]);
+                }
+            }
+        }
+    }
+}

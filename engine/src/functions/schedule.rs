@@ -29,10 +29,10 @@ pub fn callees_first(functions: &[Function], symbols: &Symbols) -> Vec<usize> {
 }
 
 /// By symbol, then by the place of the function that writes it: the episode, the step and the facet.
-type Writes = BTreeMap<Symbol, BTreeMap<usize, Vec<(u32, u16, crate::identity::Facet)>>>;
+type Writes = FxHashMap<Symbol, BTreeMap<usize, Vec<(u32, u16, crate::identity::Facet)>>>;
 
 fn writes_of(place: usize, events: &[Event]) -> Writes {
-    let mut writes = Writes::new();
+    let mut writes = Writes::default();
     for event in events {
         if let Kind::Change(Change::Facet { symbol, facet, .. }) = event.kind {
             writes.entry(symbol).or_default().entry(place).or_default().push((
@@ -47,7 +47,7 @@ fn writes_of(place: usize, events: &[Event]) -> Writes {
 
 /// The facets that the legs begin with, as if a function after all others had set them in the first step.
 fn writes_before(legs: &[Leg]) -> Writes {
-    let mut writes = Writes::new();
+    let mut writes = Writes::default();
     for (episode, leg) in (0..).zip(legs) {
         for (symbol, facet) in leg.from.facets() {
             writes.entry(symbol).or_default().entry(usize::MAX).or_default().push((episode, 0, facet));
@@ -68,6 +68,8 @@ pub fn sweep_all(
     let mut all_writes = writes_before(legs);
     // For each symbol, the turns of the functions swept so far that have had it in view.
     let mut readers: FxHashMap<Symbol, BTreeSet<usize>> = FxHashMap::default();
+    // The turns that it lacks so far. Most passes set no facet, and then it is never needed.
+    let mut unlisted: Vec<usize> = Vec::new();
     let mut due: BTreeSet<_> = (0..order.len()).collect();
     let mut next = 0;
     while let Some(&turn) = due.range(next..).next().or(due.first()) {
@@ -95,13 +97,17 @@ pub fn sweep_all(
         let symbols: BTreeSet<_> = old.keys().chain(fresh.keys()).copied().collect();
         for symbol in symbols {
             if old.get(&symbol) != fresh.get(&symbol) {
+                for earlier in unlisted.drain(..) {
+                    let seen = &functions[order[earlier]].seen;
+                    seen.iter().for_each(|symbol| _ = readers.entry(*symbol).or_default().insert(earlier));
+                }
                 let writers = all_writes.entry(symbol).or_default();
                 writers.remove(&place);
                 writers.extend(fresh.remove(&symbol).into_iter().flatten());
                 due.extend(readers.get(&symbol).into_iter().flatten().filter(|reader| **reader != turn));
             }
         }
-        function.seen.iter().for_each(|symbol| _ = readers.entry(*symbol).or_default().insert(turn));
+        unlisted.push(turn);
         events[place] = new;
     }
     Ok(events)

@@ -26,6 +26,7 @@ pub struct Hasher {
     attributes: FxHashMap<Attributes, u128>,
     metadata: FxHashMap<Metadata, u128>,
     kinds: FxHashMap<u32, u128>,
+    attachments: FxHashMap<(u32, Metadata), u128>,
     words: Vec<u128>,
     /// Literals and distinct nodes have no usable names, so they are numbered within each body or global.
     references: References,
@@ -44,6 +45,7 @@ impl Hasher {
             attributes: FxHashMap::default(),
             metadata: FxHashMap::default(),
             kinds: FxHashMap::default(),
+            attachments: FxHashMap::default(),
             words: Vec::new(),
             references: References::default(),
             open_nodes: FxHashMap::default(),
@@ -115,11 +117,18 @@ impl Hasher {
 
     /// The numbers of custom kinds differ between contexts, so kinds go by name and their order is ignored.
     pub fn attachments(&mut self, attachments: impl Iterator<Item = (u32, Metadata)>) -> u128 {
-        attachments.fold(0, |sum: u128, (kind, node)| {
-            let kind =
-                *self.kinds.entry(kind).or_insert_with(|| digest([self.context.metadata_kind_name(kind)]));
-            sum.wrapping_add(mix(&[kind, self.metadata(node).0]))
-        })
+        attachments.fold(0, |sum: u128, (kind, node)| sum.wrapping_add(self.attachment(kind, node)))
+    }
+
+    fn attachment(&mut self, kind: u32, node: Metadata) -> u128 {
+        if let Some(hash) = self.attachments.get(&(kind, node)) {
+            return *hash;
+        }
+        let name = *self.kinds.entry(kind).or_insert_with(|| digest([self.context.metadata_kind_name(kind)]));
+        let (content, fixed) = self.metadata(node);
+        let hash = mix(&[name, content]);
+        self.attachments.extend(fixed.then_some(((kind, node), hash)));
+        hash
     }
 
     pub fn ty(&mut self, ty: Type) -> u128 {

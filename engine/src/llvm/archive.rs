@@ -229,3 +229,25 @@ impl Archive {
         self.current = Some(into);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::llvm::{Context, Names};
+
+    #[test]
+    fn a_body_with_more_values_than_a_short_number_counts_comes_back() {
+        let sums = String::from_iter(
+            (2..70_000).map(|place| format!("%{} = add i32 %{place}, {place}\n", place + 1)),
+        );
+        let text = format!("define i32 @long(i32 %0) {{\n%2 = add i32 %0, 0\n{sums}ret i32 %70000\n}}");
+        let module = Context::new(Names::Keep).parse("long", text.as_bytes()).unwrap();
+        let (attic, function) = (module.empty_copy(), module.function(b"long").unwrap());
+        let (mut archive, listing, before) =
+            (Archive::new(&attic), Listing::of(function), function.printed());
+        archive.take_note(function, &listing);
+        let packed = archive.pack(&listing);
+        archive.unpack(&packed, function);
+        assert!(function.printed() == before);
+    }
+}

@@ -32,7 +32,7 @@ struct Inst {
 struct Entry {
   const void *item;
   uint64_t link;
-  uint64_t value_class;
+  uint32_t value_class, width;
 };
 
 struct Lists {
@@ -61,7 +61,7 @@ struct Peek : Value {
   }
 };
 
-constexpr uint64_t NUMBER = 255;
+constexpr uint32_t NUMBER = 255;
 
 // The inverse of `getRawPointer`.
 AttributeList attribute_list(void *raw) {
@@ -84,9 +84,12 @@ void pm_list(Lists *lists, Function *function, View *view) {
   auto &[locals, insts, entries] = *lists;
   locals.clear(), insts.clear(), entries.clear();
   auto value = [&](Value *value, const void *link = nullptr) {
-    lists->entries.push_back({value, uint64_t(link), value->getValueID()});
+    Entry entry = {value, uint64_t(link), value->getValueID(), 0};
+    if (auto *integer = dyn_cast<ConstantInt>(value); integer && integer->getType()->isIntegerTy())
+      entry.link = *integer->getValue().getRawData(), entry.width = integer->getBitWidth();
+    lists->entries.push_back(entry);
   };
-  auto number = [&](uint64_t number) { lists->entries.push_back({nullptr, number, NUMBER}); };
+  auto number = [&](uint64_t number) { lists->entries.push_back({nullptr, number, NUMBER, 0}); };
   SmallVector<std::pair<unsigned, MDNode *>, 8> attachments;
 
   for (Argument &argument : function->args())
@@ -137,7 +140,7 @@ void pm_list(Lists *lists, Function *function, View *view) {
         attachments.clear();
         source.getAllMetadataOtherThanDebugLoc(attachments);
         for (auto [kind, node] : attachments)
-          entries.push_back({node, kind, NUMBER});
+          entries.push_back({node, kind, NUMBER, 0});
         inst.attachments = attachments.size();
       }
       insts.push_back(inst);
@@ -146,7 +149,12 @@ void pm_list(Lists *lists, Function *function, View *view) {
   *view = {{locals.data(), locals.size()}, {insts.data(), insts.size()}, {entries.data(), entries.size()}};
 }
 
-void pm_append(Instruction *inst, BasicBlock *block) { inst->insertInto(block, block->end()); }
+// The head bit spares the search for debug records.
+void pm_append(Instruction *inst, BasicBlock *block) {
+  auto end = block->end();
+  end.setHeadBit(true);
+  inst->insertInto(block, end);
+}
 
 // Operands lie just before their instruction.
 void pm_prefetch(char *inst) {

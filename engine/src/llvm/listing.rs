@@ -53,8 +53,11 @@ impl Inst {
 pub struct Entry {
     item: *mut c_void,
     /// For an operand, the next use of its value, so that a listing also shows the order of use lists.
+    /// Integers have no such list, and give their low bits.
     link: u64,
-    class: u64,
+    class: u32,
+    /// Zero for all but scalar integers.
+    width: u32,
 }
 
 impl Entry {
@@ -65,6 +68,11 @@ impl Entry {
     /// For every class but [`Class::Number`].
     pub fn value(&self) -> Value {
         Value::new(self.item.cast())
+    }
+
+    /// The width of a scalar integer constant, and its value if that is at most 64 bits.
+    pub fn integer(&self) -> Option<(u32, Option<u64>)> {
+        (self.width > 0).then_some((self.width, (self.width <= 64).then_some(self.link)))
     }
 
     pub fn number(&self) -> u64 {

@@ -37,6 +37,10 @@ impl Type {
         self.kind() == Kind::LLVMFunctionTypeKind
     }
 
+    pub fn is_pointer(self) -> bool {
+        self.kind() == Kind::LLVMPointerTypeKind
+    }
+
     pub fn is_void(self) -> bool {
         self.kind() == Kind::LLVMVoidTypeKind
     }

@@ -45,3 +45,49 @@ impl Verifier {
         is_valid
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::llvm::{Context, Names};
+
+    const MODULE: &str = r#"
+        define i32 @sound(ptr %place) {
+          %value = load i32, ptr %place, !tbaa !0
+          ret i32 %value
+        }
+        define i32 @bad_tag(ptr %place) {
+          %value = load i32, ptr %place, !tbaa !3
+          ret i32 %value
+        }
+        define i32 @bad_range(ptr %place) {
+          %value = load i32, ptr %place, !tbaa !0, !range !2
+          ret i32 %value
+        }
+        define i32 @used_early(ptr %place) {
+          store i32 %value, ptr %place, !tbaa !0
+          %value = load i32, ptr %place, !tbaa !0
+          ret i32 %value
+        }
+        !0 = !{!1, !1, i64 0}
+        !1 = !{!"int", !2, i64 0}
+        !2 = !{!"root"}
+        !3 = !{!1, !1, !"no offset"}"#;
+
+    #[test]
+    fn a_tag_that_has_passed_hides_no_fault_and_stays() {
+        let module = Context::new(Names::Keep).parse("tags", MODULE.as_bytes()).unwrap();
+        let mut verifier = Verifier::default();
+        for _ in 0..2 {
+            for function in module.definitions() {
+                let (text, listing) = (function.printed(), Listing::of(function));
+                assert_eq!(
+                    verifier.accepts(&module, function, &listing),
+                    function.name() == b"sound",
+                    "{text}"
+                );
+                assert_eq!(function.printed(), text);
+            }
+        }
+    }
+}
