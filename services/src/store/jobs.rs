@@ -80,9 +80,10 @@ pub struct Claim {
     pub(super) requests: Option<Vec<Request>>,
 }
 
-/// The config of a core's last job, with its run's stamp. Sending and parsing it takes longer than most steps.
+/// The config of a core's last job, after its run's key and time of creation. Sending and parsing it takes
+/// longer than most steps.
 #[derive(Default)]
-pub struct LastConfig(Option<(String, Arc<RunConfig>)>);
+pub struct LastConfig(Option<(RunKey, f64, Arc<RunConfig>)>);
 
 impl Pending {
     /// The places of its episodes in the order in which the coordinator hands them out.
@@ -167,17 +168,18 @@ impl Store {
             .bind(LEASE)
             .bind(self.toolchain.to_string())
             .bind(SUSPICIOUS_DEATHS)
-            .bind(last.as_ref().map(|(stamp, _)| stamp));
+            .bind(last.as_ref().map(|(run, ..)| run))
+            .bind(last.as_ref().map(|(_, created, _)| created));
         let Some(row) = query.fetch_optional(&self.pool).await? else { return Ok(None) };
         if let Some(Json(config)) = row.try_get("config")? {
-            *last = Some((row.try_get("stamp")?, Arc::new(config)));
+            *last = Some((row.try_get("run")?, row.try_get("created")?, Arc::new(config)));
         }
         Ok(Some(Claim {
             job: Pending::from_row(&row)?,
             place: Place::from_row(&row)?,
             content: row.try_get("content")?,
             start_state: row.try_get("start_state")?,
-            config: last.as_ref().context("a run has no config")?.1.clone(),
+            config: last.as_ref().context("a run has no config")?.2.clone(),
             suspect: row.try_get("suspect")?,
             start_cost: row.try_get("start_cost")?,
             requests: row.try_get("requests")?,
