@@ -76,15 +76,21 @@ def _busy_line(what: str, times: Sequence[float]) -> list[str]:
     return _line(what, times, verdict(f"99th, {MOST_BUSY_MS} ms", _p99(times) <= MOST_BUSY_MS))
 
 
+def _await(site: Site, condition: str, deed: str) -> None:
+    deadline = time.monotonic() + 180
+    while not site.sql(f"SELECT 1 AS holds WHERE (SELECT {condition})"):
+        if time.monotonic() > deadline:
+            raise BenchError(f"the bulk run did not {deed}")
+        time.sleep(0.5)
+
+
 def _under_bulk(bench: Bench, site: Site) -> list[str]:
     options = ["--name=bulk", "--episodes=1000000", "--detach", f"--cflags={CFLAGS}", *STATIC]
     output(site.binary, "run", *bench.programs.csmith(MEDIUM, 4), *options, settings=site.settings)
-    deadline = time.monotonic() + 60
-    while len(site.sql("SELECT id FROM store.job WHERE worker IS NOT NULL")) < CORES:
-        if time.monotonic() > deadline:
-            raise BenchError("the bulk run did not take every engine")
-        time.sleep(0.2)
+    _await(site, f"count(worker) >= {CORES} FROM store.job", "take every engine")
     with _stepping(site, "lone", 1_000_000) as times:
+        # The bulk run's commits have to be among what the agent waits behind.
+        _await(site, "steps_done > 0 FROM runs WHERE name = 'bulk'", "store a step")
         time.sleep(bench.scaled(BULK_SECONDS))
     output(site.binary, "cancel", "bulk", settings=site.settings)
     (bulk,) = site.sql("SELECT steps_done FROM runs WHERE name = 'bulk'")
