@@ -1,5 +1,6 @@
 //! Measures a program's baselines once for all the lanes that begin on it together. Each can take seconds.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use phasemill_schema::config::RunConfig;
@@ -15,16 +16,15 @@ pub struct Baselines([OnceCell<Option<Measurements>>; 2]);
 
 /// The baselines that some job holds and has yet to store, each by its run and position.
 #[derive(Default)]
-pub struct Unstored(Mutex<Vec<((i32, i32), Weak<Baselines>)>>);
+pub struct Unstored(Mutex<HashMap<(i32, i32), Weak<Baselines>>>);
 
 impl Unstored {
     pub fn at(&self, place: (i32, i32)) -> Arc<Baselines> {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.retain(|(_, baselines)| baselines.strong_count() > 0);
-        let held = all.iter().find(|(other, _)| *other == place).and_then(|(_, held)| held.upgrade());
-        held.unwrap_or_else(|| {
+        all.retain(|_, baselines| baselines.strong_count() > 0);
+        all.get(&place).and_then(Weak::upgrade).unwrap_or_else(|| {
             let new = Arc::default();
-            all.push((place, Arc::downgrade(&new)));
+            all.insert(place, Arc::downgrade(&new));
             new
         })
     }
