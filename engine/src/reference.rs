@@ -69,7 +69,7 @@ impl State {
 
     /// Only a module that passes the verifier becomes a state.
     fn next(&self, module: &Module) -> Result<Self, Failure> {
-        verify(&module)?;
+        verify(module)?;
         Ok(Self::describe(module, module.bitcode(), self.names))
     }
 

@@ -132,9 +132,9 @@ class Client:
 
     def poll(self, columns: str, expected: int, runs: Sequence[str]) -> list[Row]:
         """Waits for new results, of which at least `expected` are due. Each row starts with its cursor."""
-        # Through `agent.poll`, Postgres would unpack an observation even for the rows where a CASE leaves it out.
-        query = f"""SELECT cursor, {columns} FROM agent.results
-                    WHERE client = %(client)s AND cursor BETWEEN %(after)s::bigint + 1 AND %(after)s::bigint + {MOST_ITEMS}
+        # Through `agent.poll`, Postgres would unpack an observation even where a CASE leaves it out.
+        query = f"""SELECT cursor, {columns} FROM agent.results WHERE client = %(client)s
+                    AND cursor > %(after)s::bigint AND cursor <= %(after)s::bigint + {MOST_ITEMS}
                     ORDER BY cursor"""
         unserved_since = None
         while True:
