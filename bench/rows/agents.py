@@ -76,8 +76,8 @@ def _busy_line(what: str, times: Sequence[float]) -> list[str]:
     return _line(what, times, verdict(f"99th, {MOST_BUSY_MS} ms", _p99(times) <= MOST_BUSY_MS))
 
 
-def _await(site: Site, condition: str, deed: str) -> None:
-    deadline = time.monotonic() + 180
+def _await(site: Site, condition: str, deed: str, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
     while not site.sql(f"SELECT 1 AS holds WHERE (SELECT {condition})"):
         if time.monotonic() > deadline:
             raise BenchError(f"the bulk run did not {deed}")
@@ -87,10 +87,10 @@ def _await(site: Site, condition: str, deed: str) -> None:
 def _under_bulk(bench: Bench, site: Site) -> list[str]:
     options = ["--name=bulk", "--episodes=1000000", "--detach", f"--cflags={CFLAGS}", *STATIC]
     output(site.binary, "run", *bench.programs.csmith(MEDIUM, 4), *options, settings=site.settings)
-    _await(site, f"count(worker) >= {CORES} FROM store.job", "take every engine")
+    _await(site, f"count(worker) >= {CORES} FROM store.job", "take every engine", 60)
     with _stepping(site, "lone", 1_000_000) as times:
         # The bulk run's commits have to be among what the agent waits behind.
-        _await(site, "steps_done > 0 FROM runs WHERE name = 'bulk'", "store a step")
+        _await(site, "steps_done > 0 FROM runs WHERE name = 'bulk'", "store a step", 180)
         time.sleep(bench.scaled(BULK_SECONDS))
     output(site.binary, "cancel", "bulk", settings=site.settings)
     (bulk,) = site.sql("SELECT steps_done FROM runs WHERE name = 'bulk'")

@@ -47,10 +47,10 @@ pub use module::{Context, Module, Names};
 pub use passes::{Passes, Pipeline};
 pub use types::Type;
 pub use value::Value;
+pub use verifier::Verifier;
 
 /// The exact version of the LLVM that is linked in.
 pub fn version() -> String {
     let (major, minor, patch) = inkwell::support::get_llvm_version();
     format!("{major}.{minor}.{patch}")
 }
-pub use verifier::Verifier;
