@@ -36,10 +36,15 @@ struct Entry {
 };
 
 struct Lists {
-  std::vector<Value *> locals;
-  std::vector<Inst> insts;
-  std::vector<Entry> entries;
+  SmallVector<Value *, 0> locals;
+  SmallVector<Inst, 0> insts;
+  SmallVector<Entry, 0> entries;
 };
+
+template <typename Item> Item &add(SmallVector<Item, 0> &items) {
+  items.resize_for_overwrite(items.size() + 1);
+  return items.back();
+}
 
 struct Span {
   const void *start;
@@ -83,13 +88,13 @@ void pm_lists_free(Lists *lists) { delete lists; }
 void pm_list(Lists *lists, Function *function, View *view) {
   auto &[locals, insts, entries] = *lists;
   locals.clear(), insts.clear(), entries.clear();
+  // Items are filled in where they lie. Copying one whose fields have just been written stalls the processor.
   auto value = [&](Value *value, const void *link = nullptr) {
-    Entry entry = {value, uint64_t(link), value->getValueID(), 0};
+    Entry &entry = add(lists->entries) = {value, uint64_t(link), value->getValueID(), 0};
     if (auto *integer = dyn_cast<ConstantInt>(value); integer && integer->getType()->isIntegerTy())
       entry.link = *integer->getValue().getRawData(), entry.width = integer->getBitWidth();
-    lists->entries.push_back(entry);
   };
-  auto number = [&](uint64_t number) { lists->entries.push_back({nullptr, number, NUMBER, 0}); };
+  auto number = [&](uint64_t number) { add(lists->entries) = {nullptr, number, NUMBER, 0}; };
   SmallVector<std::pair<unsigned, MDNode *>, 8> attachments;
 
   for (Argument &argument : function->args())
@@ -97,9 +102,9 @@ void pm_list(Lists *lists, Function *function, View *view) {
   for (BasicBlock &block : *function) {
     locals.push_back(&block);
     for (Instruction &source : block) {
-      Inst inst = {&source, source.getType(), nullptr, nullptr, uint32_t(entries.size()), source.getNumOperands(),
-                   0, 0, (source.*&Peek::getSubclassDataFromValue)(), uint8_t(source.getOpcode()),
-                   uint8_t(source.getRawSubclassOptionalData()), 0};
+      Inst &inst = add(insts) = {&source, source.getType(), nullptr, nullptr, uint32_t(entries.size()),
+                                 source.getNumOperands(), 0, 0, (source.*&Peek::getSubclassDataFromValue)(),
+                                 uint8_t(source.getOpcode()), uint8_t(source.getRawSubclassOptionalData()), 0};
       for (Use &use : source.operands())
         value(use.get(), use.getNext());
 
@@ -140,10 +145,9 @@ void pm_list(Lists *lists, Function *function, View *view) {
         attachments.clear();
         source.getAllMetadataOtherThanDebugLoc(attachments);
         for (auto [kind, node] : attachments)
-          entries.push_back({node, kind, NUMBER, 0});
+          add(entries) = {node, kind, NUMBER, 0};
         inst.attachments = attachments.size();
       }
-      insts.push_back(inst);
     }
   }
   *view = {{locals.data(), locals.size()}, {insts.data(), insts.size()}, {entries.data(), entries.size()}};
