@@ -46,6 +46,8 @@ pub enum Command {
     Engine,
     #[command(hide = true)]
     Keep { server: Server, home: PathBuf },
+    #[command(hide = true)]
+    Rehearse { modules: Vec<PathBuf> },
 }
 
 #[derive(Subcommand)]

@@ -17,8 +17,11 @@ mod urls;
 mod workforce;
 mod wrapper;
 
+use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use args::{Cli, Command};
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches};
 use logs::Logs;
@@ -76,10 +79,17 @@ fn read<T: FromArgMatches>(arguments: &ArgMatches) -> T {
     T::from_arg_matches(arguments).unwrap_or_else(|error| error.exit())
 }
 
+fn rehearse(module: &Path) -> anyhow::Result<()> {
+    let name = module.display();
+    let hash = phasemill_engine::rehearse(&std::fs::read(module)?).with_context(|| name.to_string())?;
+    Ok(writeln!(std::io::stdout(), "{hash:032x} {name}")?)
+}
+
 fn run(arguments: &ArgMatches, logs: &Logs) -> anyhow::Result<()> {
     let command = match read::<Cli>(arguments).command {
         Command::Engine => return phasemill_engine::serve(),
         Command::Keep { server, home } => return phasemill_services::private::keep(server, &home),
+        Command::Rehearse { modules } => return modules.iter().try_for_each(|module| rehearse(module)),
         Command::Cc | Command::Cxx => anyhow::bail!("`cc` and `c++` have to be the first word"),
         Command::User(command) => *command,
     };

@@ -1,7 +1,8 @@
 //! LLVM: states, passes, observations, code generation and sandboxed runs. Nothing here uses the network.
 //!
 //! LLVM aborts and hangs on some inputs, so this crate's entry is [`serve`], the main function of a
-//! child process that a supervisor can kill. [`apply_only`] is for a process that stands in for a compiler.
+//! child process that a supervisor can kill. [`apply_only`] is for a process that stands in for a compiler,
+//! and [`rehearse`] for a step of the build.
 //!
 //! `reference` defines what a step is, `modules` evaluates episodes by that definition, and `functions` gets the
 //! same results faster.
@@ -22,6 +23,7 @@ mod modules;
 mod only;
 mod patch;
 mod reference;
+mod rehearsal;
 mod sandbox;
 mod server;
 mod size;
@@ -37,4 +39,5 @@ mod watch;
 
 pub use llvm::version as llvm_version;
 pub use only::apply_only;
+pub use rehearsal::rehearse;
 pub use server::serve;

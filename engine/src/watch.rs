@@ -29,9 +29,10 @@ impl Watch {
         Ok(Self { shared: shared.into(), fatal: Fatal::new() })
     }
 
-    #[cfg(test)]
+    /// For a process that has no supervisor.
     pub fn unwatched() -> Self {
-        Self { shared: MmapMut::map_anon(size_of::<Activity>()).unwrap().into(), fatal: Fatal::new() }
+        let shared = MmapMut::map_anon(size_of::<Activity>()).expect("there is memory for one page");
+        Self { shared: shared.into(), fatal: Fatal::new() }
     }
 
     /// Announces work whose state is not at hand, and restarts the supervisor's clock.

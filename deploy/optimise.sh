@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Copies a built binary, with its code laid out by BOLT for what engines spend their time on. Most of that code is
+# LLVM's, which comes already compiled, so no compiler's profile could reach it.
+# Needs the packages bolt-22, libbolt-22-dev, llvm-22 and clang-22.
+set -euo pipefail
+usage="usage: optimise.sh BINARY COPY"
+binary=$(realpath "${1:?$usage}") copy=${2:?$usage}
+# BOLT looks for its runtime library beside the path that it is called by.
+PATH=$(llvm-config-22 --bindir):$PATH
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+bolt() { llvm-bolt "$binary" "$@" &>"$scratch/log" || { cat "$scratch/log" >&2 && exit 1; }; }
+rehearse() { "$1" rehearse "$scratch"/*.bc; }
+
+echo "optimising $1, which takes a few minutes" >&2
+# These sources are the project's own, and a builder of images may lack Landlock.
+for source in "$(dirname "$0")"/../corpus/programs/*.c; do
+  PHASEMILL_TRUST_SOURCES=1 "$binary" eval "$source" --observe ir-count --emit bc -o "$scratch/${source##*/}.bc" >/dev/null
+done
+rehearse "$binary" >"$scratch/expected" &
+bolt -instrument -instrumentation-file="$scratch/profile" -o "$scratch/counting"
+wait $!
+rehearse "$scratch/counting" >/dev/null
+bolt -data="$scratch/profile" -o "$scratch/optimised" -lite -reorder-blocks=ext-tsp -reorder-functions=cdsort \
+  -split-functions -split-all-cold -split-eh -inline-small-functions -icp=calls -plt=hot
+
+# GNU's strip would break it.
+llvm-strip "$scratch/optimised"
+rehearse "$scratch/optimised" | diff "$scratch/expected" - >&2 ||
+  { echo "the optimised binary gives other results, so it is not kept" >&2 && exit 1; }
+install -D "$scratch/optimised" "$copy.part"
+mv "$copy.part" "$copy"
