@@ -10,12 +10,14 @@ usage() {
 
 target=${CARGO_TARGET_DIR:-target}
 phasemill=$target/release/phasemill
+optimised=$target/optimised/phasemill
 venv=$target/venv
 # g++ also brings libstdc++'s headers, which clang needs for C++ programs, and postgresql brings psql.
 to_run=(gcc g++ llvm-22-dev zlib1g-dev libzstd-dev clang-22 postgresql)
 to_measure=("${to_run[@]}" rabbitmq-server llvm-22 lld-22 csmith libcsmith-dev libstb-dev make iproute2 python3-venv)
 to_test=("${to_measure[@]}" procps xz-utils bzip2 zstd zip openssl util-linux mount pocl-opencl-icd python3-pyopencl)
 to_test+=(chromium chromium-driver fonts-dejavu-core)
+to_optimise=(bolt-22 libbolt-22-dev llvm-22)
 for_images=(buildah curl debootstrap runc)
 for_compilergym=(libtinfo5)
 linters=(ruff==0.17.8 mypy==2.5.0)
@@ -55,6 +57,12 @@ need_zlib_examples() {
 }
 
 build() { cargo build --release --locked --workspace; }
+
+build_optimised() {
+  need "${to_optimise[@]}"
+  build
+  [[ $optimised -nt $phasemill && $optimised -nt deploy/optimise.sh ]] || deploy/optimise.sh "$phasemill" "$optimised"
+}
 
 show() {
   printf '\n$ phasemill'
@@ -122,16 +130,22 @@ run_tests() {
   cargo fmt --all --check
   cargo clippy --release --locked --workspace --all-targets -- -D warnings
   lint_python
+  local tested=$phasemill
+  if [[ -n $1 ]]; then
+    build_optimised
+    tested=$optimised
+  fi
   cargo test --release --locked --workspace --no-run
+  PHASEMILL_BINARY=$(realpath "$tested")
+  export PHASEMILL_BINARY
   # Many tests mostly wait for servers, so more run at once than there are cores.
-  PHASEMILL_BINARY=$(realpath "$phasemill") "$venv/bin/pytest" -q -p no:cacheprovider python &>"$target/pytest.log" &
+  "$venv/bin/pytest" -q -p no:cacheprovider python &>"$target/pytest.log" &
   local failed=0
   RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 2))} cargo test --release --locked --workspace || failed=1
   wait $! || failed=1
   cat "$target/pytest.log"
   ((!failed)) || exit 1
   if [[ -n $1 ]]; then
-    build
     python3 -m bench.check_features
     python3 -m bench faults --fraction 0.1
     deploy/test/prepare.sh "$target/deploy"
@@ -143,16 +157,16 @@ run_bench() {
   need "${to_measure[@]}" "${for_compilergym[@]}" libclang-rt-22-dev
   need_zlib_examples
   need_python
-  build
+  build_optimised
   exec python3 -m bench "$@"
 }
 
 make_packages() {
   need "${to_run[@]}" python3-venv
   need_python
-  build
+  build_optimised
   "$venv/bin/pip" wheel -q --disable-pip-version-check --no-deps -w "$target/dist" ./python >&2
-  deploy/package.sh "$phasemill" "$target/release/libphasemill_preload.so" "$target/dist"
+  deploy/package.sh "$optimised" "$target/release/libphasemill_preload.so" "$target/dist"
   echo "$target"/dist/*.whl
 }
 

@@ -10,7 +10,7 @@ TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     for name, default, meaning in [
-        ("--phasemill", "release/phasemill", "the binary"),
+        ("--phasemill", "optimised/phasemill", "the binary"),
         ("--peers", "peers", "where CompilerGym is, or is to be installed"),
         ("--inputs", "bench-inputs", "where generated programs are kept"),
     ]:

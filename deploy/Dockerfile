@@ -10,6 +10,7 @@ ARG RUST=rust:1.100-slim-bookworm
 FROM ${RUST} AS build
 RUN apt-get update \
  && apt-get install -y --no-install-recommends ca-certificates g++ libzstd-dev llvm-22-dev zlib1g-dev \
+    bolt-22 clang-22 libbolt-22-dev llvm-22 \
  && rm -rf /var/lib/apt/lists/*
 WORKDIR /source
 COPY . .
@@ -17,7 +18,7 @@ COPY . .
 RUN --mount=type=cache,target=/cache \
     find . -type f -exec touch {} + \
  && CARGO_HOME=/cache/cargo cargo build --release --locked --target-dir /cache/target -p phasemill \
- && install -s /cache/target/release/phasemill /phasemill
+ && deploy/optimise.sh /cache/target/release/phasemill /phasemill
 
 FROM ${BASE} AS runtime
 # The shared libraries that your programs link, such as "libgmp10 libpng16-16".

@@ -10,7 +10,8 @@ umask 022
 root=$(mktemp -d)
 trap 'rm -rf "$root"' EXIT
 chmod 755 "$root"
-install -Ds "$binary" "$root/usr/bin/phasemill"
+# GNU's strip would break an optimised binary.
+install -Ds --strip-program=llvm-strip-22 "$binary" "$root/usr/bin/phasemill"
 install -Dsm644 "$library" "$root/usr/lib/libphasemill_preload.so"
 install -Dm644 "$repository/LICENSE" "$root/usr/share/doc/phasemill/copyright"
 cp -r "$repository"/{README.md,CHANGELOG.md,docs} "$root/usr/share/doc/phasemill"

@@ -5,7 +5,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::harness::{Home, assert_contains};
+use crate::harness::{Home, assert_contains, binary};
 
 const SECRET: &str = "271828182";
 const MAIN: &str = "int main(void) { return 0; }\n";
@@ -120,7 +120,7 @@ fn a_manifests_flags_cannot_write() {
         home.write("in/program.toml", format!("sources = 'main.c'\nflags = '{flags}'"));
         assert_contains(&home.error("eval in"), "may write no file");
         assert!(!home.path("in/written").exists());
-        home.tool(&format!("env PHASEMILL_TRUST_SOURCES=1 {:?} eval in", env!("CARGO_BIN_EXE_phasemill")));
+        home.tool(&format!("env PHASEMILL_TRUST_SOURCES=1 {:?} eval in", binary()));
         fs::remove_file(home.path("in/written")).unwrap();
     }
 }

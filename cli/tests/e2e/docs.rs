@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use crate::harness::{Background, Home, assert_contains};
+use crate::harness::{Background, Home, assert_contains, binary};
 use crate::servers::{ROLES, Servers};
 
 const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
@@ -42,7 +42,7 @@ fn prose(page: &str) -> String {
 
 /// A folder with all the files that the pages take a reader to have.
 fn desk() -> Home {
-    let binary = Path::new(env!("CARGO_BIN_EXE_phasemill")).parent().unwrap();
+    let binary = Path::new(binary()).parent().unwrap();
     let path = format!("{}:{}", binary.display(), std::env::var("PATH").unwrap());
     let home = Home::new().with("PATH", &path).with("REPOSITORY", REPOSITORY).with("PHASEMILL_WORKERS", "1");
     home.tool("cp -rT fixtures/manual .");

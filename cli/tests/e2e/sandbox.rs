@@ -13,9 +13,8 @@ use std::{fs, thread};
 use nix::unistd::{getegid, geteuid};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 
-use crate::harness::{Home, assert_contains};
+use crate::harness::{Home, assert_contains, binary};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_phasemill");
 const NOBODY: u32 = 65534;
 
 const HEADERS: &str = "arpa/inet.h dirent.h errno.h fcntl.h signal.h stdio.h stdlib.h string.h sys/mman.h \
@@ -128,7 +127,7 @@ fn as_each_user(check: impl Fn(&User) + Sync) {
     for ids in [own].into_iter().chain(geteuid().is_root().then_some((NOBODY, NOBODY))) {
         let home = Home::new().with("SECRET", "secret");
         // The build's folder may be closed to other users.
-        home.tool(&format!("install {BINARY:?} phasemill"));
+        home.tool(&format!("install {:?} phasemill", binary()));
         without_calls(&denied, libc::EPERM, || check(&User { home, ids }));
     }
 }
@@ -453,7 +452,10 @@ fn without_landlock_nothing_runs_unconfined_and_the_message_says_why() {
             assert_eq!(home.eval(&format!("{program} --observe text-size"))["status"], "ok");
         }
         assert_contains(&home.error("eval program.c"), "PHASEMILL_TRUST_SOURCES=1");
-        home.tool(&format!("env PHASEMILL_TRUST_SOURCES=1 {BINARY:?} eval program.c --observe text-size"));
+        home.tool(&format!(
+            "env PHASEMILL_TRUST_SOURCES=1 {:?} eval program.c --observe text-size",
+            binary()
+        ));
     });
     assert!(!mark.exists());
 }

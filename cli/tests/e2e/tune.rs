@@ -5,7 +5,7 @@ use std::process::Command;
 use phasemill_schema::pipeline::{self, Form};
 use serde_json::Value;
 
-use crate::harness::{Home, assert_contains};
+use crate::harness::{Home, assert_contains, binary};
 
 /// After -Oz, the two branches of `step` still have much in common.
 fn source(name: &str, factor: u32) -> String {
@@ -310,7 +310,7 @@ test: app
 ";
 
 fn make(home: &Home, target: &str) -> Command {
-    let binary = shlex::try_quote(env!("CARGO_BIN_EXE_phasemill")).unwrap();
+    let binary = shlex::try_quote(binary()).unwrap();
     let mut make = home.command("make", target);
     make.args([format!("CC={binary} cc"), format!("CXX={binary} c++")]);
     make

@@ -12,7 +12,7 @@ use container::Container;
 use kubernetes::Kubernetes;
 use serde_json::{Value, json};
 
-use crate::harness::{Background, Home, assert_contains, until};
+use crate::harness::{Background, Home, assert_contains, binary, until};
 use crate::servers::{DEPLOY, ROLES, Secured, Servers, free_port, get};
 
 const RUN: &str = "run builtin/max-flow builtin/n-body --name first --episodes 10 --without gvn-sink";
@@ -71,7 +71,7 @@ fn every_variable_that_a_deployment_sets_is_one_that_the_binary_reads() {
 fn the_image_installs_every_library_that_the_binary_links() {
     let (home, dockerfile) = (Home::new(), include_str!("../../../../deploy/Dockerfile"));
     let runtime = dockerfile.split("\nFROM ").find(|stage| stage.contains("AS runtime")).unwrap();
-    let dynamic = home.tool(&format!("readelf --dynamic '{}'", env!("CARGO_BIN_EXE_phasemill")));
+    let dynamic = home.tool(&format!("readelf --dynamic '{}'", binary()));
     let needed: Vec<_> =
         dynamic.split("Shared library: [").skip(1).flat_map(|rest| rest.split(']').next()).collect();
     assert!(needed.contains(&"libc.so.6"), "{dynamic}");

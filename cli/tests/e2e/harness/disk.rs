@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{Background, Home};
+use super::{Background, Home, binary};
 
 pub struct Disk {
     holder: Background,
@@ -32,7 +32,7 @@ impl Disk {
     pub fn phasemill(&self, home: &Home, arguments: &str) -> Command {
         let mut nsenter = home
             .command("nsenter", &format!("-t {} --user --mount --preserve-credentials", self.holder.id()));
-        nsenter.args(["env", "-C"]).arg(home.path("")).arg(env!("CARGO_BIN_EXE_phasemill"));
+        nsenter.args(["env", "-C"]).arg(home.path("")).arg(binary());
         nsenter.args(shlex::split(arguments).unwrap());
         nsenter
     }

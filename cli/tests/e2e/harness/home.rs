@@ -11,6 +11,8 @@ use procfs::process::{Process, all_processes};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::binary;
+
 /// The working folder has the fixtures as `fixtures`, and the bundled sources as `bundled`.
 pub struct Home {
     /// In a warm home, from the first command that may need it. It has to be dropped before the folder.
@@ -123,7 +125,7 @@ impl Home {
         {
             postgres.get_or_init(|| self.join_seeded());
         }
-        self.command(env!("CARGO_BIN_EXE_phasemill"), arguments)
+        self.command(binary(), arguments)
     }
 
     /// Runs `phasemill`, which has to succeed.
@@ -153,7 +155,7 @@ impl Home {
     /// What `phasemill` prints when it has a terminal.
     #[track_caller]
     pub fn on_terminal(&self, arguments: &str) -> String {
-        let binary = shlex::try_quote(env!("CARGO_BIN_EXE_phasemill")).unwrap();
+        let binary = shlex::try_quote(binary()).unwrap();
         let mut script = self.command("script", "--quiet --return /dev/null --command");
         script.arg(format!("stty cols 120 rows 40; {binary} {arguments}")).env("TERM", "xterm");
         finish(script, 0).stdout

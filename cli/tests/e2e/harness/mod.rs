@@ -13,6 +13,7 @@ mod warm;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use background::Background;
@@ -30,6 +31,12 @@ const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Every observation, as `--observe` takes them.
 pub const EVERYTHING: &str = "ir-count,text-size,executed,est-cycles,autophase,instcount,profile,function-profile,function-cycles,guards";
+
+/// The binary that Cargo has built, unless `PHASEMILL_BINARY` names another, such as the optimised one.
+pub fn binary() -> &'static str {
+    static NAMED: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("PHASEMILL_BINARY").ok());
+    NAMED.as_deref().unwrap_or(env!("CARGO_BIN_EXE_phasemill"))
+}
 
 /// The preload library. Cargo builds none for a test, so it is asked to here.
 pub fn preload_library() -> PathBuf {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use phasemill_services::private::{Membership, Server, join};
 
-use super::Home;
+use super::{Home, binary};
 
 /// An archive of a home whose database has been made, and not yet migrated.
 static SEED: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -19,7 +19,7 @@ static SEED: LazyLock<Vec<u8>> = LazyLock::new(|| {
 impl Home {
     /// Starts one of its private servers, as a command does.
     pub fn join(&self, server: Server) -> Membership {
-        let mut keeper = self.command(env!("CARGO_BIN_EXE_phasemill"), &format!("keep {server}"));
+        let mut keeper = self.command(binary(), &format!("keep {server}"));
         keeper.arg(self.path("home"));
         join(server, &self.path("home"), keeper).unwrap()
     }

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::O3;
-use crate::harness::{Home, assert_contains, preload_library};
+use crate::harness::{Home, assert_contains, binary, preload_library};
 
 const KERNELS: &str = "fixtures/source/kernels.cl";
 
@@ -21,7 +21,7 @@ fn preloaded(home: &Home, file: &str, passes: &str) -> Command {
     let mut command = host(home, file);
     command
         .env("LD_PRELOAD", preload_library())
-        .env("PHASEMILL_BINARY", env!("CARGO_BIN_EXE_phasemill"))
+        .env("PHASEMILL_BINARY", binary())
         .env("PHASEMILL_PASSES", passes);
     command
 }
