@@ -51,6 +51,9 @@ impl Worker {
                 busy.push(async move {
                     self.settle(&mut core, &delivery).await?;
                     delivery.ack().await;
+                    // These jobs are short, so an engine needs less room to spare than in bulk, and has more to
+                    // lose. It is looked at now, while no agent is waiting for it.
+                    core.engine.stop_if_above(self.memory_mib * 7 / 8).await;
                     anyhow::Ok(core)
                 });
             }
@@ -70,8 +73,6 @@ impl Worker {
         self.note(claim, &format!("episode {}", asked.episodes.first().map_or(0, |episode| episode.number)))
             .await?;
         let program: Arc<_> = self.program(core, claim).await?;
-        // These jobs are short, so an engine needs less room to spare than in bulk, and has more to lose.
-        core.engine.stop_if_above(self.memory_mib * 7 / 8).await;
         let unstored = claim.start_cost.is_none().then(|| self.unstored.at(claim.place()));
         let (wanted, mut baselines) = match &unstored {
             Some(unstored) => ([true; 2], unstored.measure(core, &program, config).await?),

@@ -233,7 +233,7 @@ impl Store {
             step_seconds: (taken > 0).then(|| service.stepping.as_secs_f64() / f64::from(taken)),
         };
         let harvest = rows.harvest(baselines);
-        let answer = sqlx::query_scalar("SELECT store.answer($1, $2, $3, $4, $5, $6, $7, $8)")
+        let answer = sqlx::query("SELECT WHERE store.answer($1, $2, $3, $4, $5, $6, $7, $8)")
             .bind(claim.job.id)
             .bind(service.worker)
             .bind(service.lane as i16)
@@ -242,9 +242,9 @@ impl Store {
             .bind(harvest)
             .bind(tally)
             .bind(results);
-        match answer.fetch_one(&self.pool).await.map_err(anyhow::Error::from) {
+        match self.warm.fetch(&self.pool, answer).await.map_err(anyhow::Error::from) {
             Err(error) if has_code(&error, &[RUN_IS_CLOSED]) => Ok(None),
-            is_stored => is_stored.map(|is_stored: bool| is_stored.then_some(taken as u64)),
+            stored => Ok(stored?.map(|_| taken as u64)),
         }
     }
 }

@@ -170,7 +170,7 @@ impl Store {
             .bind(SUSPICIOUS_DEATHS)
             .bind(last.as_ref().map(|(run, ..)| run))
             .bind(last.as_ref().map(|(_, created, _)| created));
-        let Some(row) = query.fetch_optional(&self.pool).await? else { return Ok(None) };
+        let Some(row) = self.warm.fetch(&self.pool, query).await? else { return Ok(None) };
         if let Some(Json(config)) = row.try_get("config")? {
             *last = Some((row.try_get("run")?, row.try_get("created")?, Arc::new(config)));
         }

@@ -30,7 +30,9 @@ mod settings;
 mod snapshot;
 mod states;
 mod trouble;
+mod warm;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use agents::{Asked, NewJobs, Service};
@@ -65,6 +67,7 @@ const CHANNEL: &str = "phasemill";
 #[derive(Clone)]
 pub struct Store {
     pool: PgPool,
+    warm: Arc<warm::Warm>,
     toolchain: Toolchain,
 }
 
@@ -85,11 +88,9 @@ impl Store {
         let pool = PgPoolOptions::new().max_connections(8).acquire_timeout(LEASE);
         // A round trip is much of an agent's step, so a connection that has just been in use is not tested.
         let pool = pool.test_before_acquire(false).before_acquire(|connection, seen| {
-            Box::pin(async move {
-                Ok(seen.idle_for < Duration::from_millis(100) || connection.ping().await.is_ok())
-            })
+            Box::pin(async move { Ok(seen.idle_for < warm::TRUSTED_FOR || connection.ping().await.is_ok()) })
         });
-        Ok(Self { pool: pool.connect_lazy_with(options), toolchain })
+        Ok(Self { pool: pool.connect_lazy_with(options), warm: Arc::default(), toolchain })
     }
 
     pub fn toolchain(&self) -> &Toolchain {
