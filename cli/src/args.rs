@@ -47,7 +47,7 @@ pub enum Command {
     #[command(hide = true)]
     Keep { server: Server, home: PathBuf },
     #[command(hide = true)]
-    Rehearse { modules: Vec<PathBuf> },
+    Exercise { modules: Vec<PathBuf> },
 }
 
 #[derive(Subcommand)]

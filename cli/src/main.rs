@@ -79,9 +79,9 @@ fn read<T: FromArgMatches>(arguments: &ArgMatches) -> T {
     T::from_arg_matches(arguments).unwrap_or_else(|error| error.exit())
 }
 
-fn rehearse(module: &Path) -> anyhow::Result<()> {
+fn exercise(module: &Path) -> anyhow::Result<()> {
     let name = module.display();
-    let hash = phasemill_engine::rehearse(&std::fs::read(module)?).with_context(|| name.to_string())?;
+    let hash = phasemill_engine::exercise(&std::fs::read(module)?).with_context(|| name.to_string())?;
     Ok(writeln!(std::io::stdout(), "{hash:032x} {name}")?)
 }
 
@@ -89,7 +89,7 @@ fn run(arguments: &ArgMatches, logs: &Logs) -> anyhow::Result<()> {
     let command = match read::<Cli>(arguments).command {
         Command::Engine => return phasemill_engine::serve(),
         Command::Keep { server, home } => return phasemill_services::private::keep(server, &home),
-        Command::Rehearse { modules } => return modules.iter().try_for_each(|module| rehearse(module)),
+        Command::Exercise { modules } => return modules.iter().try_for_each(|module| exercise(module)),
         Command::Cc | Command::Cxx => anyhow::bail!("`cc` and `c++` have to be the first word"),
         Command::User(command) => *command,
     };

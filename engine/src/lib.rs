@@ -2,13 +2,14 @@
 //!
 //! LLVM aborts and hangs on some inputs, so this crate's entry is [`serve`], the main function of a
 //! child process that a supervisor can kill. [`apply_only`] is for a process that stands in for a compiler,
-//! and [`rehearse`] for a step of the build.
+//! and [`exercise`] for a step of the build.
 //!
 //! `reference` defines what a step is, `modules` evaluates episodes by that definition, and `functions` gets the
 //! same results faster.
 
 mod constprop;
 mod counted;
+mod exercise;
 mod expectation;
 mod extract;
 mod features;
@@ -23,7 +24,6 @@ mod modules;
 mod only;
 mod patch;
 mod reference;
-mod rehearsal;
 mod sandbox;
 mod server;
 mod size;
@@ -37,7 +37,7 @@ mod trial;
 mod wasm;
 mod watch;
 
+pub use exercise::exercise;
 pub use llvm::version as llvm_version;
 pub use only::apply_only;
-pub use rehearsal::rehearse;
 pub use server::serve;

@@ -21,17 +21,17 @@ fn the_package_holds_all_that_a_user_needs() {
 
 /// `deploy/optimise.sh` goes by these hashes. `./x test --full` runs it, and then every test on what it makes.
 #[test]
-fn a_rehearsal_repeats_itself_and_notices_another_result() {
+fn an_exercise_repeats_itself_and_notices_another_result() {
     let home = Home::new();
     // The second has computed gotos, so it takes the reference path.
     home.ok("eval builtin/n-body --observe ir-count --emit bc -o fast.bc");
     home.ok("eval builtin/regex-match --observe ir-count --emit bc -o whole.bc");
     home.ok("eval builtin/n-body --observe ir-count --passes sroa --emit bc -o other.bc");
 
-    let first = home.ok("rehearse fast.bc whole.bc other.bc").stdout;
+    let first = home.ok("exercise fast.bc whole.bc other.bc").stdout;
     let hashes = BTreeSet::from_iter(first.lines().filter_map(|line| line.split(' ').next()));
     assert_eq!(hashes.len(), 3, "{first}");
-    assert!(first.starts_with(&home.ok("rehearse fast.bc whole.bc").stdout), "{first}");
+    assert!(first.starts_with(&home.ok("exercise fast.bc whole.bc").stdout), "{first}");
 }
 
 #[test]

@@ -178,7 +178,7 @@ impl Functions {
     fn of_source(path: &str, passes: &str) -> (Self, phasemill_schema::id::StateId) {
         let flags = ["-O1", "-Xclang", "-disable-llvm-passes", "-emit-llvm", "-c", "-o-", path];
         let compiled = std::process::Command::new("clang-22").args(flags).output().unwrap();
-        let program = crate::rehearsal::untried(&compiled.stdout).unwrap();
+        let program = crate::exercise::untried(&compiled.stdout).unwrap();
         let observe = [Observation::Autophase, Observation::IrCount];
         let measure = Measure { reuse: true, ..Measure::plain(observe, Default::default()) };
         let actions = phasemill_schema::action::Space::named("llvm").unwrap().pipeline(passes).unwrap();

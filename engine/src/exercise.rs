@@ -71,7 +71,7 @@ fn random_run(watch: &Watch, program: &Arc<Program>, measure: Measure, count: u3
 }
 
 /// Returns a hash of the states that were reached and all that was measured of them.
-pub fn rehearse(bitcode: &[u8]) -> anyhow::Result<u128> {
+pub fn exercise(bitcode: &[u8]) -> anyhow::Result<u128> {
     let (watch, program, mut reports) = (Watch::unwatched(), Arc::new(untried(bitcode)?), Vec::new());
     let measure = |cost, level| Measure {
         setup: Setup { level, ..Setup::default() },
