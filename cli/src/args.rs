@@ -20,10 +20,11 @@ use strum::VariantNames;
 
 const ENVIRONMENT: &str = "\
 Environment:
-  PHASEMILL_DATABASE_URL  A cluster's Postgres. Without it, a private one is started
-  PHASEMILL_AMQP_URL      A cluster's RabbitMQ
-  PHASEMILL_HOME          Where the private servers keep their data
-  PHASEMILL_LOG           What to log, such as `debug`";
+  PHASEMILL_DATABASE_URL   A cluster's Postgres. Without it, a private one is started
+  PHASEMILL_AMQP_URL       A cluster's RabbitMQ
+  PHASEMILL_HOME           Where the private servers keep their data
+  PHASEMILL_TRUST_SOURCES  Set to 1, sources are compiled without being confined
+  PHASEMILL_LOG            What to log, such as `debug`";
 
 /// Evaluates LLVM pass orders in bulk.
 #[derive(Parser)]
