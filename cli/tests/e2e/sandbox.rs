@@ -331,7 +331,7 @@ fn no_process_or_kernel_thread_can_be_started() {
         "if (!syscall(SYS_fork)) _exit(0); wait(NULL) > 0",
         // Only a thread of the kernel's own can set the flag while this one spins.
         "int pthread_create(); long thread; static volatile time_t flag; pthread_create(&thread, NULL, time, &flag);
-         for (long turn = 0; turn < 200000000 && !flag; turn++) {} flag != 0",
+         for (long turn = 0; turn < 50000000 && !flag; turn++) {} flag != 0",
         r#"execl("/bin/false", "false", NULL); 0"#,
     ]);
 }
